@@ -1,0 +1,1 @@
+"""Estimators: NumPy in, NumPy out. Nothing here knows of HTTP, tables or storage."""

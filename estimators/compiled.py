@@ -1,0 +1,67 @@
+"""How kernels are compiled, and where the machine code is kept.
+
+Only `contract` is taken from fast-math, since NaN means "not measured". Kernels that do not
+allocate are compiled without reference counting, which costs more than a small filter step.
+An `entry` or `allocator` must therefore never take an array from the result of a `kernel` or
+`inline` function: it would release a reference that nobody counted.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+ENTRIES: list[Any] = []
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    decorate: Any = numba.njit
+    options["no_cfunc_wrapper"] = True
+    return cast(Function, decorate(fastmath={"contract"}, error_model="numpy", **options)(function))
+
+
+def inline(function: Function) -> Function:
+    """A step of the inner loop: allocates nothing, and is merged into its callers."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def kernel(function: Function) -> Function:
+    """A function that only other kernels call, and that allocates nothing."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def allocator(function: Function) -> Function:
+    """A function that only other kernels call, and that allocates."""
+    return _compile(function, _nrt=True, no_cpython_wrapper=True)
+
+
+def entry(function: Function) -> Function:
+    """A kernel that Python calls. It runs without the GIL, and its code can be cached."""
+    compiled = _compile(function, _nrt=True, nogil=True)
+    ENTRIES.append(compiled)
+    return compiled
+
+
+@cache
+def fingerprint() -> str:
+    """A hash of the estimators' source, which names everything derived from it."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def cache_in(folder: Path) -> None:
+    """Keep the machine code of every entry imported so far under a writable folder.
+
+    Numba notices an edit to a kernel's own file but not to its callees', hence the fingerprint.
+    """
+    config: Any = numba.config
+    config.CACHE_DIR = str(folder / fingerprint())
+    for compiled in ENTRIES:
+        compiled.enable_caching()

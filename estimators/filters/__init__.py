@@ -1,0 +1,1 @@
+"""Filter families, each behind the protocol in `protocol.py`."""

@@ -1,0 +1,161 @@
+"""The arrays that the passes read and write.
+
+A model is a stack of independent parts of n states each, which are filtered one after another.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats, Ints
+from estimators.compiled import allocator, inline
+from estimators.filters.protocol import Trace
+from estimators.gaussian.belief import HEAD, Belief, blank_unknown, multiply_out
+from estimators.gaussian.evidence import Evidence, new_evidence
+from estimators.gaussian.factor import Factor, Scratch, deviations, new_factor, new_scratch
+from estimators.gaussian.rows import copy_out, matrix, padded
+from estimators.gaussian.transition import NODES, Dynamics, Stepper, new_stepper
+
+# Rows of `Work.by_channel`: the predicted reading, its variance without sensor noise, and the
+# sensor's variance in the newest row (−1 if it gave nothing).
+EXPECTED, SPREAD, NOISE = 0, 1, 2
+# Then by reading: 1/s and log(2πs), for predicted variance s.
+PRECISION, NORMALIZER = 3, 4
+
+
+class Model(NamedTuple):
+    """Arrays run over parts first, and have padded rows. It starts as `Dynamics` does."""
+
+    generator: Floats
+    control: Floats
+    noise: Floats
+    series: Floats
+    nodes: Floats
+    span: float
+    ends: bool
+    discrete: bool
+    singular: bool
+    time_unit: float  # nanoseconds
+    channels: Ints  # each part's channels, then −1
+    observation: Floats
+    observation_transposed: Floats
+    sensor_std: Floats
+    correlation: Floats  # the sensors' correlation as directions; none if they are independent
+    outlier_z: float
+
+
+class Sensors(NamedTuple):
+    channels: Ints
+    observation: Floats
+    transposed: Floats
+    std: Floats
+    correlation: Floats
+    outlier_z: float
+
+
+class Work(NamedTuple):
+    state: Floats  # the belief
+    previous: Factor
+    drift: Floats
+    by_channel: Floats
+    gains: Floats
+    summary: Floats  # the covariance, then the standard deviations
+    stepper: Stepper
+    evidence: Evidence
+    noise: Factor
+    scratch: Scratch
+
+
+class Journal(NamedTuple):
+    """What the forward pass leaves for the backward pass, by row. It has no rows when filtering."""
+
+    states: Floats
+    gaps: Floats
+    drifts: Floats
+    readings: Floats  # those that were used: each a sensor row, then its value and variance
+    used: Ints
+    spent: Ints  # how many of them resolved an unknown direction
+
+
+@allocator
+def new_work(model: Model) -> Work:
+    n, m = model.generator.shape[1], model.channels.shape[1]
+    return Work(
+        matrix(HEAD + 2 * n, n),
+        new_factor(n),
+        matrix(1, n)[0],
+        matrix(NORMALIZER + 1, m),
+        matrix(m, n),
+        matrix(n + 1, n),
+        new_stepper(n, model.control.shape[1]),
+        new_evidence(n + m, n),
+        new_factor(max(n, m)),
+        new_scratch(max(6 * n, NODES * model.noise.shape[1], m), max(n, m)),
+    )
+
+
+@allocator
+def new_journal(rows: int, n: int, m: int) -> Journal:
+    return Journal(
+        np.empty((rows, HEAD + 2 * n, padded(n))),
+        np.zeros(rows),
+        np.empty((rows, padded(n))),
+        np.empty((rows, m, padded(n) + 2)),
+        np.zeros(rows, np.int64),
+        np.zeros(rows, np.int64),
+    )
+
+
+@inline
+def dynamics_of(model: Model, part: int) -> Dynamics:
+    return Dynamics(
+        model.generator[part],
+        model.control[part],
+        model.noise[part],
+        model.series[part],
+        model.nodes,
+        model.span,
+        model.ends,
+        model.discrete,
+        model.singular,
+    )
+
+
+@inline
+def channel_count(model: Model, part: int) -> int:
+    m = 0
+    while m < model.channels.shape[1] and model.channels[part, m] >= 0:
+        m += 1
+    return m
+
+
+@inline
+def sensors_of(model: Model, part: int) -> Sensors:
+    return Sensors(
+        model.channels[part],
+        model.observation[part],
+        model.observation_transposed[part],
+        model.sensor_std[part],
+        model.correlation[part],
+        model.outlier_z,
+    )
+
+
+@inline
+def record(belief: Belief, trace: Trace, t: int, at: int, repeat: bool, work: Work, n: int) -> None:
+    """Write a part's belief, whose states start at `at`, into row t of a trace.
+
+    `repeat` says that the covariance is that of the last call.
+    """
+    if len(trace.mean):
+        if not repeat:
+            deviations(work.summary[n], belief.factor, n)
+        copy_out(trace.mean[t], at, belief.mean, n)
+        copy_out(trace.std[t], at, work.summary[n], n)
+        blank_unknown(trace.mean[t], at, belief, n)
+        blank_unknown(trace.std[t], at, belief, n)
+    if len(trace.cov):
+        if not repeat:
+            multiply_out(work.summary, belief, work.scratch, n)
+        for i in range(n):
+            copy_out(trace.cov[t, at + i], at, work.summary[i], n)

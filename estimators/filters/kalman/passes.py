@@ -1,0 +1,113 @@
+"""The entry points that Python calls."""
+
+import math
+
+import numpy as np
+
+from estimators.arrays import Floats, Ints
+from estimators.compiled import entry, kernel
+from estimators.filters.kalman.backward import smooth_part
+from estimators.filters.kalman.forward import filter_part
+from estimators.filters.kalman.layout import Model, channel_count, new_journal, new_work
+from estimators.filters.protocol import COUNT, LAST_MEASURED, TIME, Block, Trace
+from estimators.gaussian.belief import (
+    HEAD,
+    LIKELIHOOD,
+    WEIGHTS,
+    belief_in,
+    blank_unknown,
+    multiply_out,
+)
+from estimators.gaussian.factor import Factor, Scratch, new_scratch, triangularize_stack
+from estimators.gaussian.rows import clear, copy_out, copy_rows
+
+
+@entry
+def run(
+    model: Model, marks: Ints, numbers: Floats, block: Block, trace: Trace, later: Floats
+) -> int:
+    """Advance a carry in place, and smooth too if `later` has a place for each part.
+
+    The carry's numbers are a belief per part, then the held inputs. Returns the row at which the
+    estimate overflowed, or −1.
+    """
+    parts, n, width = model.generator.shape
+    size = parts * (HEAD + 2 * n) * width
+    states, held = numbers[:size].reshape((parts, HEAD + 2 * n, width)), numbers[size:]
+    work, held_before = new_work(model), held.copy()
+    journal = new_journal(len(block.times) if len(later) else 0, n, model.channels.shape[1])
+    # Bare literals would make Numba compile every callee again.
+    one, two = np.int64(1).item(), np.int64(2).item()
+    for part in range(parts):
+        copy_rows(work.state, states[part], HEAD + 2 * n, n)
+        clear(work.drift, n)
+        for j in range(len(held)):
+            held[j] = held_before[j]
+        m, time = channel_count(model, part), marks[TIME]
+        # The presets' sizes get copies of their own, in which the compiler removes the loops.
+        if n == 1 and m == 1:
+            failed = filter_part(model, part, time, held, block, trace, journal, work, one, one)
+        elif n == 2 and m == 1:
+            failed = filter_part(model, part, time, held, block, trace, journal, work, two, one)
+        else:
+            failed = filter_part(model, part, time, held, block, trace, journal, work, n, m)
+        if failed >= 0:
+            return failed
+        copy_rows(states[part], work.state, HEAD + 2 * n, n)
+        if len(later):
+            smooth_part(model, part, later[part], trace, journal, work)
+            for t in range(len(block.times)):
+                journal.used[t] = journal.spent[t] = 0
+    _mark(marks, block)
+    return -1
+
+
+@kernel
+def _mark(marks: Ints, block: Block) -> None:
+    marks[COUNT] += len(block.times)
+    if len(block.times):
+        marks[TIME] = block.times[-1]
+    for t in range(len(block.times) - 1, -1, -1):
+        for value in block.values[t]:
+            if not math.isnan(value):
+                marks[LAST_MEASURED] = block.times[t]
+                return
+
+
+@entry
+def describe(states: Floats, mean: Floats, std: Floats, cov: Floats) -> float:
+    """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
+    n = len(mean) // len(states)
+    return _describe(states, mean, std, cov, new_scratch(n, n), n)
+
+
+@kernel
+def _describe(
+    states: Floats, mean: Floats, std: Floats, cov: Floats, scratch: Scratch, n: int
+) -> float:
+    likelihood = 0.0
+    for part in range(len(states)):
+        belief, at = belief_in(states[part], n), part * n
+        copy_out(mean, at, belief.mean, n)
+        blank_unknown(mean, at, belief, n)
+        multiply_out(scratch.stack, belief, scratch, n)
+        for i in range(n):
+            for j in range(i + 1):
+                cov[at + i, at + j] = cov[at + j, at + i] = scratch.stack[i, j]
+        likelihood += belief.tally[LIKELIHOOD]
+    for i in range(len(mean)):
+        if math.isnan(mean[i]):
+            for j in range(len(mean)):
+                cov[i, j] = cov[j, i] = np.nan
+        std[i] = math.sqrt(cov[i, i])
+    return likelihood
+
+
+@entry
+def set_covariance(state: Floats, directions: Floats, n: int) -> None:
+    """Give a belief the covariance that these directions of unit weight add up to."""
+    scratch = new_scratch(len(directions), n)
+    copy_rows(scratch.stack, directions, len(directions), n)
+    for k in range(len(directions)):
+        scratch.weights[k] = 1.0
+    triangularize_stack(Factor(state[HEAD:], state[WEIGHTS]), scratch, len(directions), n)

@@ -1,0 +1,1 @@
+"""The factored Gaussian belief, and the one predict, update and smoother."""

@@ -1,0 +1,227 @@
+"""The Gaussian belief, and the one predict and update.
+
+A belief is a mean, a triangular covariance factor, and the directions that are still wholly
+unknown. Readings are absorbed one number at a time, with sensor row h and noise variance r. An
+update changes the covariance and sets the gain; the caller then adds gain·innovation to the mean.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats
+from estimators.compiled import inline, kernel
+from estimators.gaussian import diffuse
+from estimators.gaussian.factor import (
+    TINY,
+    Factor,
+    Scratch,
+    deviations,
+    push_triangular,
+    transform,
+    triangularize,
+    triangularize_singular,
+    variances,
+)
+from estimators.gaussian.lanes import LANES, load, store, zeros
+from estimators.gaussian.rows import ROUNDING, add, blend, clear, combine, copy, dot, magnitude
+from estimators.gaussian.transition import Dynamics, Transition
+
+# Rows of the array that holds a belief. The directions of the factor and the unknown ones follow.
+MEAN, WEIGHTS, TALLY, HEAD = 0, 1, 2, 3
+# Places in the tally: how many directions are unknown, and the readings' log-likelihood.
+UNKNOWN, LIKELIHOOD = 0, 1
+
+
+class Belief(NamedTuple):
+    mean: Floats
+    factor: Factor
+    unknown: Floats
+    tally: Floats
+
+
+@inline
+def belief_in(array: Floats, n: int) -> Belief:
+    """View an array of HEAD + 2n padded rows as a belief."""
+    factor = Factor(array[HEAD : HEAD + n], array[WEIGHTS])
+    return Belief(array[MEAN], factor, array[HEAD + n :], array[TALLY])
+
+
+@inline
+def rank(belief: Belief) -> int:
+    """How many directions are unknown."""
+    return int(belief.tally[UNKNOWN])
+
+
+@inline
+def _has_zero(weights: Floats, n: int) -> bool:
+    found = False
+    for k in range(n):
+        found |= weights[k] == 0
+    return found
+
+
+@inline
+def predict_mean(belief: Belief, step: Transition, drift: Floats, scratch: Scratch, n: int) -> None:
+    combine(scratch.first, belief.mean, step.matrix, n, n)
+    for c in range(0, n, LANES):
+        store(belief.mean, c, load(scratch.first, c) + load(drift, c))
+
+
+@inline
+def predict_covariance(
+    belief: Belief, dynamics: Dynamics, step: Transition, scratch: Scratch, n: int
+) -> None:
+    """P ← A·P·Aᵀ + Q, after `predict_mean`."""
+    transform(scratch.stack, belief.factor.directions, step.matrix, n, n)
+    for k in range(n):
+        scratch.weights[k] = belief.factor.weights[k]
+    push_triangular(scratch, n, step.noise, n)
+    if rank(belief) > 0 or (
+        _has_zero(step.noise.weights, n)
+        and (dynamics.singular or _has_zero(belief.factor.weights, n))
+    ):
+        _predict_singular(belief, dynamics, step, scratch, n)
+    else:
+        triangularize(belief.factor, scratch, n, 2 * n, n, False)
+
+
+@kernel
+def _predict_singular(
+    belief: Belief, dynamics: Dynamics, step: Transition, scratch: Scratch, n: int
+) -> None:
+    """Finish a prediction in which some directions are unknown, or may be known exactly."""
+    deviations(scratch.third, belief.factor, n)
+    variances(scratch.floor, step.noise.directions, step.noise.weights, n, n)
+    for i in range(n):
+        size = 0.0
+        for j in range(n):
+            size += abs(step.matrix[j, i]) * scratch.third[j]
+        scratch.floor[i] += size * size
+    if rank(belief) > 0:
+        room = scratch.stack[2 * n :]
+        left = diffuse.advance(
+            belief.unknown,
+            rank(belief),
+            step.matrix,
+            dynamics.generator,
+            dynamics.discrete,
+            room,
+            n,
+        )
+        belief.tally[UNKNOWN] = left
+        diffuse.project_out(belief.mean, belief.unknown, left, n)
+        for k in range(2 * n):
+            diffuse.project_out(scratch.stack[k], belief.unknown, left, n)
+    triangularize_singular(belief.factor, scratch, 2 * n, n)
+
+
+@inline
+def update(belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, n: int) -> float:
+    """Absorb a reading that sees no unknown direction, and return its predicted variance.
+
+    Zero means that both the reading and the belief are exact, and the gain is zero.
+    """
+    if r <= TINY:
+        return _update_exactly(belief, h, gain, scratch, n)
+    U, d = belief.factor
+    pull, shift = scratch.first, scratch.second
+    # Bierman's update. `s` gathers the predicted variance, direction by direction.
+    s = r
+    inverse = 1 / r
+    for k in range(n):
+        f = dot(U[k], h, k + 1)
+        pull[k] = d[k] * f
+        shift[k] = f * inverse
+        before = s
+        s += pull[k] * f
+        inverse = 1 / s
+        d[k] *= before * inverse
+    for c in range(0, n, LANES):
+        pulled = zeros()
+        for k in range(c, n):
+            direction = load(U, (k, c))
+            store(U, (k, c), direction - pulled * shift[k])
+            pulled = pulled + direction * pull[k]
+        store(gain, c, pulled * inverse)
+    return s
+
+
+@kernel
+def variance_along(belief: Belief, h: Floats, scratch: Scratch, n: int) -> float:
+    """hᵀPh, or zero if that is rounding error. Leaves P·h in `scratch.second`."""
+    U, d = belief.factor
+    s = 0.0
+    for k in range(n):
+        f = dot(U[k], h, n)
+        scratch.first[k] = d[k] * f
+        s += d[k] * f * f
+    combine(scratch.second, scratch.first, U, n, n)
+    deviations(scratch.third, belief.factor, n)
+    return 0.0 if s <= max(TINY, (ROUNDING * magnitude(h, scratch.third, n)) ** 2) else s
+
+
+@kernel
+def _update_exactly(belief: Belief, h: Floats, gain: Floats, scratch: Scratch, n: int) -> float:
+    s = variance_along(belief, h, scratch, n)
+    clear(gain, n)
+    if s != 0:
+        # Dividing by h·Ph rather than s makes the gain of a state read directly exactly one.
+        along = dot(h, scratch.second, n)
+        divisor = along if abs(along - s) < ROUNDING * s else s
+        for i in range(n):
+            gain[i] = scratch.second[i] / divisor
+        _apply_gain(belief, h, 0.0, gain, scratch, n)
+    return s
+
+
+@kernel
+def sees_unknown(belief: Belief, h: Floats, n: int) -> bool:
+    return diffuse.exposure(belief.unknown, rank(belief), h, n)[1] != 0
+
+
+@kernel
+def update_unknown(
+    belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, n: int
+) -> None:
+    """Spend a reading on an unknown direction: the limit of an ever wider prior."""
+    belief.tally[UNKNOWN] = diffuse.spend(belief.unknown, rank(belief), h, gain, scratch.stack, n)
+    _apply_gain(belief, h, r, gain, scratch, n)
+
+
+@kernel
+def _apply_gain(
+    belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, n: int
+) -> None:
+    """Joseph's form, P ← (I − Khᵀ)P(I − Khᵀ)ᵀ + KrKᵀ, which holds for any gain K."""
+    U, d = belief.factor
+    deviations(scratch.third, belief.factor, n)
+    size = magnitude(h, scratch.third, n)
+    for k in range(n):
+        copy(scratch.stack[k], U[k], n)
+        add(scratch.stack[k], gain, -dot(U[k], h, n), n)
+        scratch.weights[k] = d[k]
+        scratch.floor[k] = (scratch.third[k] + abs(gain[k]) * size) ** 2
+    copy(scratch.stack[n], gain, n)
+    scratch.weights[n] = r
+    triangularize_singular(belief.factor, scratch, n + 1, n)
+
+
+@inline
+def multiply_out(cov: Floats, belief: Belief, scratch: Scratch, n: int) -> None:
+    """The covariance, as padded rows."""
+    U, d = belief.factor
+    for i in range(n):
+        for k in range(i, n):
+            scratch.first[k] = U[k, i] * d[k]
+        for c in range(0, n, LANES):
+            store(cov, (i, c), blend(scratch.first, U, max(i, c), n, c))
+
+
+@inline
+def blank_unknown(values: Floats, at: int, belief: Belief, n: int) -> None:
+    """Put NaN in place of each undetermined state, counting states from `at`."""
+    for k in range(rank(belief)):
+        for i in range(n):
+            if belief.unknown[k, i] != 0:
+                values[at + i] = np.nan

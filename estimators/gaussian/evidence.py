@@ -1,0 +1,35 @@
+"""Readings as independent numbers, y = h·x + noise, which is the form the update takes."""
+
+from typing import NamedTuple
+
+from estimators.arrays import Floats
+from estimators.compiled import allocator, kernel
+from estimators.gaussian.factor import Factor
+from estimators.gaussian.rows import matrix, subtract_cleanly
+
+
+class Evidence(NamedTuple):
+    sensors: Floats
+    values: Floats
+    variances: Floats
+
+
+@allocator
+def new_evidence(capacity: int, n: int) -> Evidence:
+    vectors = matrix(2, capacity)
+    return Evidence(matrix(capacity, n), vectors[0], vectors[1])
+
+
+@kernel
+def decorrelate(evidence: Evidence, count: int, noise: Factor, n: int) -> None:
+    """Make readings independent, given the triangular factor U·D·Uᵀ of their noise.
+
+    The readings U⁻¹y have variances D and the same likelihood.
+    """
+    for j in range(count - 1, -1, -1):
+        evidence.variances[j] = noise.weights[j]
+        for i in range(j):
+            share = noise.directions[j, i]
+            if share != 0:
+                subtract_cleanly(evidence.sensors[i], evidence.sensors[j], share, n)
+                evidence.values[i] -= share * evidence.values[j]

@@ -1,0 +1,161 @@
+"""Covariances as weighted directions: P = Σ weights[k]·directions[k]·directions[k]ᵀ.
+
+A sum of covariances is then a stack of directions, and nothing is ever subtracted, so P cannot
+turn indefinite. In triangular form, direction k has a one at place k and zeros after it: the
+directions are the columns of U in P = U·D·Uᵀ (Bierman, Factorization Methods for Discrete
+Sequential Estimation, 1977).
+"""
+
+import math
+from typing import NamedTuple
+
+from estimators.arrays import Floats
+from estimators.compiled import allocator, inline, kernel
+from estimators.gaussian.lanes import LANES, load, store, zeros
+from estimators.gaussian.rows import ROUNDING, blend, clear, copy, matrix
+
+# A smaller variance counts as zero, since its reciprocal would overflow.
+TINY = 1e-290
+EPSILON = 2.0**-52
+
+
+class Factor(NamedTuple):
+    directions: Floats
+    weights: Floats
+
+
+class Scratch(NamedTuple):
+    """Working room. `stack` holds directions on their way to triangular form."""
+
+    stack: Floats
+    weights: Floats
+    floor: Floats
+    first: Floats
+    second: Floats
+    third: Floats
+
+
+@allocator
+def new_factor(n: int) -> Factor:
+    room = matrix(n + 1, n)
+    return Factor(room[:n], room[n])
+
+
+@allocator
+def new_scratch(rows: int, n: int) -> Scratch:
+    vectors = matrix(5, max(rows, n))
+    return Scratch(matrix(rows, n), vectors[0], vectors[1], vectors[2], vectors[3], vectors[4])
+
+
+@inline
+def push_triangular(scratch: Scratch, at: int, factor: Factor, n: int) -> None:
+    """Stack a triangular factor, longest direction first, as `triangularize` expects."""
+    for k in range(n):
+        copy(scratch.stack[at + k], factor.directions[n - 1 - k], n)
+        scratch.weights[at + k] = factor.weights[n - 1 - k]
+
+
+@inline
+def triangularize(
+    out: Factor, scratch: Scratch, dense: int, count: int, n: int, floored: bool
+) -> None:
+    """Reduce `count` stacked directions to n, by Thornton's weighted Gram-Schmidt.
+
+    Directions after the first `dense` come from `push_triangular`, and join in as their last
+    entry is reached. If `floored`, a pivot at or under `scratch.floor` is zero.
+    """
+    T, w, column, weighted = scratch.stack, scratch.weights, scratch.first, scratch.second
+    U, d = out
+    for j in range(n - 1, -1, -1):
+        active = min(count, dense + n - j)
+        for k in range(active):
+            column[k] = T[k, j]
+            weighted[k] = T[k, j] * w[k]
+        for c in range(0, j + 1, LANES):
+            store(U, (j, c), blend(weighted, T, 0, active, c))
+        pivot = U[j, j]
+        if pivot <= TINY or (floored and pivot <= scratch.floor[j]):
+            d[j] = 0.0
+            clear(U[j], n)
+            U[j, j] = 1.0
+            for k in range(active):
+                T[k, j] = 0.0
+            continue
+        d[j] = pivot
+        for c in range(0, j + 1, LANES):
+            u = load(U, (j, c)) / pivot
+            store(U, (j, c), u)
+            if j > 0:
+                for k in range(active):
+                    store(T, (k, c), load(T, (k, c)) - u * column[k])
+
+
+@inline
+def copy_factor(out: Factor, source: Factor, n: int) -> None:
+    for k in range(n):
+        copy(out.directions[k], source.directions[k], k + 1)
+        out.weights[k] = source.weights[k]
+
+
+@inline
+def same_to_rounding(factor: Factor, other: Factor, n: int) -> bool:
+    """Whether two triangular factors differ by no more than one step's rounding error."""
+    (U, d), (V, e), error = factor, other, 2 * n * EPSILON
+    for k in range(n):
+        if abs(d[k] - e[k]) > error * d[k]:
+            return False
+    for k in range(n):
+        for i in range(k):
+            if (U[k, i] - V[k, i]) ** 2 * d[k] > error**2 * (d[i] + U[k, i] ** 2 * d[k]):
+                return False
+    return True
+
+
+@inline
+def variances(out: Floats, directions: Floats, weights: Floats, count: int, n: int) -> None:
+    for c in range(0, n, LANES):
+        sums = zeros()
+        for k in range(count):
+            direction = load(directions, (k, c))
+            sums = sums + direction * (direction * weights[k])
+        store(out, c, sums)
+
+
+@kernel
+def triangularize_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
+    """Reduce stacked directions whose sum may be singular, so that zero variances stay zero.
+
+    On entry `scratch.floor` holds the variance each coordinate would have if nothing had
+    cancelled, or zero where it cannot be singular. Rounding error left to pose as a variance
+    would let an exact reading remove a dimension that it says nothing about.
+    """
+    variances(scratch.first, scratch.stack, scratch.weights, count, n)
+    for i in range(n):
+        scratch.floor[i] *= ROUNDING**2
+        if scratch.first[i] <= scratch.floor[i]:
+            for k in range(count):
+                scratch.stack[k, i] = 0.0
+    triangularize(out, scratch, count, count, n, True)
+
+
+@kernel
+def triangularize_stack(out: Factor, scratch: Scratch, count: int, n: int) -> None:
+    """Reduce stacked directions, taking the rounding scale from the stack itself."""
+    variances(scratch.floor, scratch.stack, scratch.weights, count, n)
+    triangularize_singular(out, scratch, count, n)
+
+
+@inline
+def transform(out: Floats, directions: Floats, transposed: Floats, n: int, m: int) -> None:
+    """Map triangular directions through an m-by-n matrix, given as its transpose."""
+    for k in range(n):
+        for c in range(0, m, LANES):
+            store(out, (k, c), blend(directions[k], transposed, 0, k + 1, c))
+
+
+@inline
+def deviations(out: Floats, factor: Factor, n: int) -> None:
+    """The standard deviation of each coordinate."""
+    variances(out, factor.directions, factor.weights, n, n)
+    for i in range(n):
+        out[i] = math.sqrt(out[i])

@@ -1,0 +1,129 @@
+"""Linear algebra on padded rows. `n` is always the length of a row before padding."""
+
+import numpy as np
+
+from estimators.arrays import Floats
+from estimators.compiled import allocator, inline
+from estimators.gaussian.lanes import LANES, Lanes, load, store, store_first, total, zeros
+
+# A result this small beside the terms that made it is rounding error, and stands for zero.
+ROUNDING = 1e-12
+
+
+@inline
+def padded(n: int) -> int:
+    return (n + LANES - 1) & -LANES
+
+
+@allocator
+def matrix(rows: int, n: int) -> Floats:
+    """Zeros, with every row on a cache line: a load that straddles two costs double."""
+    size = rows * padded(n)
+    room = np.zeros(size + LANES)
+    skip = -(np.int64(room.ctypes.data) // 8) % LANES
+    return room[skip : skip + size].reshape((rows, padded(n)))
+
+
+@inline
+def blend(factors: Floats, source: Floats, start: int, stop: int, c: int) -> Lanes:
+    """Σ factors[k]·source[k] over start ≤ k < stop, for the lanes from column c."""
+    even, odd = zeros(), zeros()
+    k = start
+    while k + 1 < stop:
+        even = even + load(source, (k, c)) * factors[k]
+        odd = odd + load(source, (k + 1, c)) * factors[k + 1]
+        k += 2
+    if k < stop:
+        even = even + load(source, (k, c)) * factors[k]
+    return even + odd
+
+
+@inline
+def combine(out: Floats, factors: Floats, source: Floats, count: int, n: int) -> None:
+    """out = Σ factors[k]·source[k] over the first `count` rows."""
+    for c in range(0, n, LANES):
+        store(out, c, blend(factors, source, 0, count, c))
+
+
+@inline
+def multiply(out: Floats, left: Floats, right: Floats, rows: int, n: int) -> None:
+    """out = left·right, for the first `rows` rows and a square `right`."""
+    for k in range(rows):
+        combine(out[k], left[k], right, n, n)
+
+
+@inline
+def dot(left: Floats, right: Floats, n: int) -> float:
+    products = load(left, 0) * load(right, 0)
+    for c in range(LANES, n, LANES):
+        products = products + load(left, c) * load(right, c)
+    return total(products)
+
+
+@inline
+def add(out: Floats, source: Floats, factor: float, n: int) -> None:
+    for c in range(0, n, LANES):
+        store(out, c, load(out, c) + load(source, c) * factor)
+
+
+@inline
+def scale(out: Floats, factor: float, n: int) -> None:
+    for c in range(0, n, LANES):
+        store(out, c, load(out, c) * factor)
+
+
+@inline
+def copy(out: Floats, source: Floats, n: int) -> None:
+    for c in range(0, n, LANES):
+        store(out, c, load(source, c))
+
+
+@inline
+def copy_out(out: Floats, at: int, source: Floats, n: int) -> None:
+    """Copy a row into an array that has no padding."""
+    for c in range(0, n, LANES):
+        store_first(out, at + c, load(source, c), n - c)
+
+
+@inline
+def copy_rows(out: Floats, source: Floats, rows: int, n: int) -> None:
+    for k in range(rows):
+        copy(out[k], source[k], n)
+
+
+@inline
+def clear(out: Floats, n: int) -> None:
+    for c in range(0, n, LANES):
+        store(out, c, zeros())
+
+
+@inline
+def largest(row: Floats, n: int) -> int:
+    """The place of the first entry of greatest magnitude."""
+    best = 0
+    for i in range(1, n):
+        if abs(row[i]) > abs(row[best]):
+            best = i
+    return best
+
+
+@inline
+def magnitude(left: Floats, right: Floats, n: int) -> float:
+    """What `dot` would give if nothing cancelled."""
+    size = 0.0
+    for i in range(n):
+        size += abs(left[i] * right[i])
+    return size
+
+
+@inline
+def beyond_rounding(value: float, size: float) -> float:
+    """The value, or zero if it is only the rounding error of terms of this size."""
+    return 0.0 if abs(value) < ROUNDING * size else value
+
+
+@inline
+def subtract_cleanly(out: Floats, source: Floats, factor: float, n: int) -> None:
+    """out −= factor·source, leaving an exact zero wherever the two cancel."""
+    for i in range(n):
+        out[i] = beyond_rounding(out[i] - factor * source[i], abs(out[i]))

@@ -1,0 +1,164 @@
+"""What a gap of any length does to a linear model, at a cost of O(log gap).
+
+Over a short time h, A(h) = exp(F·h) is a Taylor series, and the integrals for the noise,
+∫A·Q·Aᵀ, and the control, ∫A·B, are Gauss-Legendre sums. The noise thus comes as a stack of
+directions, never as a matrix to be factored. Where the series ends, as for the presets, this is
+exact for any h. Otherwise short steps are doubled, and discrete steps are powered the same way.
+"""
+
+import math
+from typing import NamedTuple
+
+from estimators.arrays import Floats
+from estimators.compiled import allocator, inline, kernel
+from estimators.gaussian.factor import (
+    Factor,
+    Scratch,
+    new_factor,
+    push_triangular,
+    transform,
+    triangularize_stack,
+)
+from estimators.gaussian.lanes import LANES, load, store, zeros
+from estimators.gaussian.rows import add, clear, combine, copy, copy_rows, matrix, multiply
+
+# With ‖F·h‖ ≤ REACH, both the series and the sums are exact to rounding.
+REACH = 0.5
+TERMS = 15
+NODES = 8
+
+
+class Dynamics(NamedTuple):
+    """x' = A·x + B·u + noise, or dx/dt = F·x + B·u + noise. Matrices are transposed."""
+
+    generator: Floats  # A or F
+    control: Floats
+    noise: Floats  # directions of unit weight
+    series: Floats  # (F·span)^k / k! for k = 1, 2, …
+    nodes: Floats  # places in [0, 1], then their weights
+    span: float  # the longest gap that the series covers, unless it ends
+    ends: bool
+    discrete: bool
+    singular: bool  # A is; exp(F·h) never is
+
+
+class Transition(NamedTuple):
+    """x' = A·x + B·u + noise over one gap. Matrices are transposed."""
+
+    matrix: Floats
+    control: Floats
+    noise: Factor
+    excess: Floats  # the diagonal of A − I, whose digits A itself would round away
+
+
+class Stepper(NamedTuple):
+    """The transition over the current gap, and room to work it out."""
+
+    current: Transition
+    unit: Transition
+    spare: Floats
+
+
+@allocator
+def _new_transition(n: int, inputs: int) -> Transition:
+    room = matrix(n + inputs + 1, n)
+    return Transition(room[:n], room[n : n + inputs], new_factor(n), room[n + inputs])
+
+
+@allocator
+def new_stepper(n: int, inputs: int) -> Stepper:
+    return Stepper(_new_transition(n, inputs), _new_transition(n, inputs), matrix(n + 1, n))
+
+
+@inline
+def _exponential(out: Transition, series: Floats, x: float, n: int) -> None:
+    for i in range(n):
+        for c in range(0, n, LANES):
+            row = zeros()
+            for k in range(len(series) - 1, -1, -1):
+                row = (row + load(series, (k, i, c))) * x
+            store(out.matrix, (i, c), row)
+        out.excess[i] = out.matrix[i, i]
+        out.matrix[i, i] += 1.0
+
+
+@inline
+def _short_step(
+    out: Transition, dynamics: Dynamics, h: float, spare: Floats, scratch: Scratch, n: int
+) -> None:
+    count = 0
+    for j in range(len(out.control)):
+        clear(out.control[j], n)
+    for node in range(dynamics.nodes.shape[1]):
+        place, weight = dynamics.nodes[0, node] * h, dynamics.nodes[1, node] * h
+        _exponential(out, dynamics.series, place / dynamics.span, n)
+        for k in range(len(dynamics.noise)):
+            combine(scratch.stack[count], dynamics.noise[k], out.matrix, n, n)
+            scratch.weights[count] = weight
+            count += 1
+        for j in range(len(out.control)):
+            combine(spare, dynamics.control[j], out.matrix, n, n)
+            add(out.control[j], spare, weight, n)
+    triangularize_stack(out.noise, scratch, count, n)
+    _exponential(out, dynamics.series, h / dynamics.span, n)
+
+
+@kernel
+def _unit_step(out: Transition, dynamics: Dynamics, scratch: Scratch, n: int) -> None:
+    copy_rows(out.matrix, dynamics.generator, n, n)
+    copy_rows(out.control, dynamics.control, len(out.control), n)
+    for i in range(n):
+        out.excess[i] = out.matrix[i, i] - 1.0
+    for k in range(len(dynamics.noise)):
+        copy(scratch.stack[k], dynamics.noise[k], n)
+        scratch.weights[k] = 1.0
+    triangularize_stack(out.noise, scratch, len(dynamics.noise), n)
+
+
+@kernel
+def _extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n: int) -> None:
+    """Follow `out` by another transition, which may be `out` itself."""
+    transform(scratch.stack, out.noise.directions, then.matrix, n, n)
+    copy(scratch.weights, out.noise.weights, n)
+    push_triangular(scratch, n, then.noise, n)
+    triangularize_stack(out.noise, scratch, 2 * n, n)
+    for j in range(len(out.control)):
+        combine(spare[n], out.control[j], then.matrix, n, n)
+        add(spare[n], then.control[j], 1.0, n)
+        copy(out.control[j], spare[n], n)
+    multiply(spare, out.matrix, then.matrix, n, n)
+    # A slow mode beside a fast one stays near 1 through many doublings, each of which would
+    # double its rounding error.
+    for i in range(n):
+        excess = out.excess[i] + then.excess[i] + out.excess[i] * then.excess[i]
+        for j in range(n):
+            if j != i:
+                excess += out.matrix[i, j] * then.matrix[j, i]
+        if abs(excess) < 0.5:
+            spare[i, i] = 1.0 + excess
+        else:
+            excess = spare[i, i] - 1.0
+        out.excess[i] = excess
+    copy_rows(out.matrix, spare, n, n)
+
+
+@kernel
+def span_gap(stepper: Stepper, dynamics: Dynamics, gap: float, scratch: Scratch, n: int) -> None:
+    """Set the current transition to that over `gap` time units, or whole steps."""
+    current, unit, spare = stepper
+    if dynamics.discrete:
+        _unit_step(current, dynamics, scratch, n)
+        if gap > 1:
+            _unit_step(unit, dynamics, scratch, n)
+        for bit in range(math.frexp(gap)[1] - 2, -1, -1):
+            _extend(current, current, spare, scratch, n)
+            if math.ldexp(gap, -bit) % 2 >= 1:
+                _extend(current, unit, spare, scratch, n)
+        return
+    doublings = 0
+    while not dynamics.ends and gap > dynamics.span:
+        gap /= 2
+        doublings += 1
+    _short_step(current, dynamics, gap, spare[n], scratch, n)
+    for _ in range(doublings):
+        _extend(current, current, spare, scratch, n)
