@@ -93,7 +93,7 @@ def problem(n, m, missing):
     return A, rng.normal(size=(m, n)), G @ G.T / n + 0.1 * np.eye(n), np.diag(1 + rng.random(m)), y
 
 
-def measure():
+def measure(_):
     jax.config.update("jax_enable_x64", True)
     for (n, m), rows in ROWS.items():
         for missing in (0, 0.2):

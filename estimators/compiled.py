@@ -8,11 +8,13 @@ An `entry` or `allocator` must therefore never take an array from the result of 
 
 import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -65,3 +67,20 @@ def cache_in(folder: Path) -> None:
     config.CACHE_DIR = str(folder / fingerprint())
     for compiled in ENTRIES:
         compiled.enable_caching()
+
+
+def on_compile(notify: Callable[[], None]) -> AbstractContextManager[None]:
+    """Within this context, call `notify` once if a kernel has to be compiled."""
+    events: Any = event
+    pending = [notify]
+
+    class Listener(events.Listener):  # type: ignore[misc]
+        def on_start(self, happening: Any) -> None:
+            if pending and happening.data["dispatcher"] in ENTRIES:
+                pending.pop()()
+
+        def on_end(self, happening: Any) -> None:
+            pass
+
+    listening: AbstractContextManager[None] = events.install_listener("numba:compile", Listener())
+    return listening

@@ -22,11 +22,15 @@ def integrator(
     channels = np.eye(len(measurement_cov))
     last = np.zeros((order, order))
     last[-1, -1] = 1.0
+
+    def repeated(outer: Floats, inner: Floats) -> Floats:
+        return np.asarray(np.kron(outer, inner), np.float64)
+
     return LinearModel(
-        dynamics=np.kron(channels, np.eye(order, k=1)),
+        dynamics=repeated(channels, np.eye(order, k=1)),
         control=np.zeros((len(channels) * order, 0)),
-        observation=np.kron(channels, np.eye(1, order)),
-        process_cov=np.kron(process_cov, last),
+        observation=repeated(channels, np.eye(1, order)),
+        process_cov=repeated(process_cov, last),
         measurement_cov=measurement_cov,
         prior_mean=prior_mean,
         prior_cov=prior_cov,

@@ -1,0 +1,50 @@
+"""Many small requests: Estimand beside the hand-made service, each loaded by wrk on loopback."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.handmade import MEASUREMENT_STD, PROCESS_STD
+from benchmarks.report import Result
+from tests.server import running, serving
+
+TREND = {"kind": "trend", "channels": ["y"]}
+TREND |= {"measurement_std": MEASUREMENT_STD, "process_std": PROCESS_STD}
+SESSIONS, CONNECTIONS = 1000, 64
+# Long enough for Estimand to compact most sessions' logs while it is being timed.
+SECONDS = {"POST": 20, "GET": 5}
+
+
+def load(client, method):
+    """Requests a second, and the 99th percentile of latency in milliseconds."""
+    script = Path(__file__).with_name("load.lua")
+    options = ["-t1", f"-c{CONNECTIONS}", f"-d{SECONDS[method]}s", "-s", script]
+    command = ["wrk", *options, str(client.base_url), "--", method, str(SESSIONS)]
+    rate, p99, failed = subprocess.check_output(command, text=True).split()[-3:]
+    if int(failed):
+        raise RuntimeError(f"{failed} requests failed")
+    return float(rate), float(p99)
+
+
+def exercise(server):
+    with server as (_, client):
+        for number in range(SESSIONS):
+            client.put(f"/v1/sessions/s{number}", json=TREND).raise_for_status()
+        return *load(client, "POST"), load(client, "GET")[0]
+
+
+def measure(folder):
+    rate, p99, polls = exercise(serving(folder / "traffic.db"))
+    handmade = [sys.executable, "-m", "benchmarks.handmade", str(folder / "handmade.db")]
+    its_rate, its_p99, its_polls = exercise(running(handmade))
+    yield Result(
+        "Durable POSTs", f"{rate:,.0f}/s", f"hand-made {its_rate:,.0f}/s", rate / its_rate, 3
+    )
+    yield Result("Their p99", f"{p99:.1f} ms", f"hand-made {its_p99:.1f} ms", its_p99 / p99, 4)
+    yield Result(
+        "Polling `state`",
+        f"{polls:,.0f}/s",
+        f"hand-made {its_polls:,.0f}/s",
+        polls / its_polls,
+        1.5,
+    )

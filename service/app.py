@@ -1,0 +1,81 @@
+"""The application factory."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from estimators.compiled import fingerprint
+from service.routes import access, estimates, filtering, measurements, problems, sessions
+from service.routes.reference import PROBLEMS
+from service.routes.shortcut import Shortcut
+from service.schemas.answers import Health
+from service.schemas.queries import NoQuery
+from service.sessions.registry import Sessions
+from service.settings import Settings
+from service.store.sqlite import Store
+from service.warmup import warm_up
+
+_VERSION = version("estimand")
+
+
+def open_store(settings: Settings) -> Store:
+    return Store(settings.store, f"{_VERSION}+{fingerprint()}")
+
+
+async def health(_: Annotated[NoQuery, Query()]) -> Health:
+    """Answers once the store is open and the filters are compiled. Needs no key."""
+    return Health(status="ok")
+
+
+async def home() -> Response:
+    return RedirectResponse("docs")
+
+
+def create_app(settings: Settings) -> FastAPI:
+    load = access.Load()
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        with closing(open_store(settings)) as store:
+            warm_up(settings)
+            registry = Sessions(store, settings)
+            try:
+                yield {"sessions": registry, "load": load}
+            finally:
+                await registry.close()
+
+    app = FastAPIOffline(
+        title="Estimand",
+        version=_VERSION,
+        description="Post noisy readings to named sessions, and get estimates with error bars.",
+        lifespan=lifespan,
+        redoc_url=None,
+        static_url=access.STATIC,
+        redirect_slashes=False,
+        responses=PROBLEMS,
+        swagger_ui_parameters={"validatorUrl": None},
+        exception_handlers={
+            RequestValidationError: problems.on_invalid_query,
+            HTTPException: problems.on_no_route,
+        },
+    )
+    for routes in (sessions, measurements, estimates, filtering):
+        app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
+    app.get("/healthz", tags=["Service"])(health)
+    app.get("/", include_in_schema=False)(home)
+    app.add_middleware(Shortcut)
+    app.add_middleware(access.Guard, settings, access.full_key(settings), load)
+    if origins := access.allowed_origins(settings):
+        everything = ["*"]
+        app.add_middleware(
+            CORSMiddleware, origins, everything, everything, expose_headers=["Retry-After"]
+        )
+    return app

@@ -1,0 +1,71 @@
+"""Reading request bodies within the limits."""
+
+from collections.abc import AsyncGenerator
+from pathlib import PurePath
+
+from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from service.errors import Invalid, Problem, TooLarge, Unavailable, Unsupported, listed, shown
+from service.settings import Settings
+from service.tables.formats import BY_NAME, CSV, JSON, MEDIA_TYPES, NDJSON, Upload
+
+MULTIPART = "multipart/form-data"
+_BY_SUFFIX = {f".{name}": media for name, media in BY_NAME.items()} | {".jsonl": NDJSON}
+
+
+def media_type(header: str | None) -> str:
+    return (header or "").partition(";")[0].strip().lower()
+
+
+async def read_upload(request: Request) -> Upload:
+    shared, headers, scope = request.scope["state"], request.headers, request.scope
+    settings: Settings = shared["sessions"].settings
+    load = shared["load"]
+    encoding = headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "x-gzip"):
+        raise Unsupported(f"Content-Encoding is {shown(encoding)}. Use gzip, or none.")
+    declared, size, pieces = int(headers.get("content-length", 0)), 0, []
+    while max(declared, size) <= settings.max_body_bytes:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise Problem("The client went away before the body was whole.")
+        pieces.append(piece := message.get("body", b""))
+        size = scope["buffered"] = size + len(piece)
+        load.bytes += len(piece)
+        if load.bytes > max(settings.max_buffered_bytes, size):
+            beyond = settings.beyond("max_buffered_bytes")
+            raise Unavailable(f"The bytes of bodies in progress are {beyond}. Try again shortly.")
+        if not message.get("more_body") and size <= settings.max_body_bytes:
+            return Upload(b"".join(pieces), media_type(headers.get("content-type")))
+    raise TooLarge(f"The body's bytes are {settings.beyond('max_body_bytes')}. Send it in parts.")
+
+
+async def read_parts(request: Request, body: bytes) -> tuple[Upload, Upload]:
+    """The parts `spec` and `data` of a multipart body."""
+
+    async def stream() -> AsyncGenerator[bytes, None]:
+        yield body
+
+    parser = MultiPartParser(request.headers, stream(), max_files=2, max_part_size=len(body))
+    parser.spool_max_size = len(body)
+    try:
+        form = await parser.parse()
+    except MultiPartException as error:
+        raise Invalid(f"The multipart body cannot be read: {error.message}") from None
+    if sorted(names := [name for name, _ in form.multi_items()]) != ["data", "spec"]:
+        raise Invalid(
+            f"The parts are {listed(names)}, but must be 'spec' (the model) and 'data' (a file)."
+        )
+    spec, data = await _part(form["spec"]), await _part(form["data"])
+    return Upload(spec.body, JSON), data
+
+
+async def _part(part: UploadFile | str) -> Upload:
+    """Clients often send a file with no useful type. Its name then decides, and else it is CSV."""
+    if isinstance(part, str):
+        return Upload(part.encode(), CSV)
+    suffix = PurePath((part.filename or "").lower().removesuffix(".gz")).suffix
+    media = MEDIA_TYPES.get(media_type(part.content_type)) or _BY_SUFFIX.get(suffix, CSV)
+    return Upload(await part.read(), media)

@@ -1,0 +1,100 @@
+"""A session's estimates: now, in the past and in the future."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from service.errors import Invalid
+from service.routes.bodies import read_upload
+from service.routes.reference import answers, table_body
+from service.routes.replies import (
+    Name,
+    json_reply,
+    page_reply,
+    sessions_of,
+    table_reply,
+    wanted_media,
+    window_of,
+)
+from service.schemas.answers import Rows, State
+from service.schemas.queries import ForecastQuery, HistoryQuery, PredictQuery, StateQuery
+from service.sessions import future, past
+from service.sessions.budget import Budget
+from service.sessions.snapshot import Source
+from service.store.view import View
+
+router = APIRouter(prefix="/v1/sessions/{name}", tags=["Estimates"])
+
+
+@router.get("/state", responses=answers(State))
+async def get_state(
+    request: Request, name: Name, query: Annotated[StateQuery, Query()]
+) -> Response:
+    """The best estimate as of the newest row, or at another moment. Changes nothing."""
+    sessions = sessions_of(request)
+    snapshot = await sessions.snapshot(name)
+    if query.at is None and query.ahead is None:
+        return json_reply(snapshot.state)
+    now, budget = time.time_ns(), Budget(sessions.settings)
+    if query.at is None:
+        return json_reply(
+            await sessions.compute(future.state_ahead, snapshot, query.ahead, now, budget)
+        )
+    if query.ahead is not None:
+        raise Invalid("Give ?at= or ?ahead=, not both.")
+    at = query.moment("at", query.at, now)
+    if at >= snapshot.newest:
+        return json_reply(
+            await sessions.compute(future.state_at, snapshot, snapshot.carry, at, budget)
+        )
+    return json_reply(
+        await sessions.read(name, lambda source, *rest: past.state_at(source, at, *rest))
+    )
+
+
+@router.get("/history", responses=answers(Rows, tables=True))
+async def get_history(
+    request: Request, name: Name, query: Annotated[HistoryQuery, Query()]
+) -> Response:
+    """The estimate at each stored row, beside what was measured and expected; or on a grid."""
+    media = wanted_media(request, query)
+    window = window_of(query, media, time.time_ns())
+
+    def work(source: Source, view: View, budget: Budget) -> past.Page:
+        if query.every is None:
+            return past.history(source, window, query.smoothed, view, budget)
+        return past.grid(source, window, query.every, query.smoothed, view, budget)
+
+    return await page_reply(request, await sessions_of(request).read(name, work), window, media)
+
+
+@router.get("/forecast", responses=answers(Rows, tables=True))
+async def get_forecast(
+    request: Request, name: Name, query: Annotated[ForecastQuery, Query()]
+) -> Response:
+    """Evenly spaced rows after the newest, with a band for each channel's next readings."""
+    sessions = sessions_of(request)
+    snapshot, budget = await sessions.snapshot(name), Budget(sessions.settings)
+    frame = await sessions.compute(future.forecast, snapshot, query, time.time_ns(), budget)
+    return await table_reply(request, frame, wanted_media(request, query), {})
+
+
+@router.post(
+    "/predict",
+    responses=answers(Rows, tables=True),
+    openapi_extra=table_body({"t": "2026-03-05T00:00:00Z"}),
+)
+async def predict(
+    request: Request, name: Name, query: Annotated[PredictQuery, Query()]
+) -> Response:
+    """Forecast rows for a table of future times or inputs, in its order. Changes nothing."""
+    sessions, upload = sessions_of(request), await read_upload(request)
+    snapshot, budget = await sessions.snapshot(name), Budget(sessions.settings)
+    frame, intake = await sessions.compute(
+        lambda: future.predict(
+            snapshot, upload.table(sessions.settings), query, time.time_ns(), budget
+        )
+    )
+    around = {"ignored_columns": list(intake.unused), **intake.counts}
+    return await table_reply(request, frame, wanted_media(request, query), around)

@@ -1,0 +1,62 @@
+"""Filtering a table with nothing stored."""
+
+import time
+from typing import Annotated, Any
+
+import orjson
+from fastapi import APIRouter, Query, Request, Response
+
+from service.errors import Invalid
+from service.routes.bodies import MULTIPART, read_parts, read_upload
+from service.routes.reference import FILTER_BODY, answers
+from service.routes.replies import json_reply, sessions_of, table_reply, wanted_media
+from service.schemas.answers import Filtered
+from service.schemas.queries import FilterQuery
+from service.sessions import past
+from service.sessions.batch import filter_table
+from service.sessions.budget import Budget
+from service.tables.formats import JSON, Upload, table_from_frame, table_from_json
+
+router = APIRouter(tags=["Filtering"])
+
+
+async def _spec_and_data(request: Request) -> tuple[Any, Any]:
+    sessions, upload = sessions_of(request), await read_upload(request)
+    if upload.media_type == MULTIPART:
+        body = await sessions.compute(upload.unpacked, sessions.settings)
+        spec, file = await read_parts(request, body)
+        return await sessions.compute(spec.json, sessions.settings), file
+    document = await sessions.compute(upload.json, sessions.settings)
+    if not isinstance(document, dict) or "data" not in document:
+        raise Invalid('The body is a model plus "data": a table, or {"session": name}.')
+    return document, document.pop("data")
+
+
+@router.post("/v1/filter", responses=answers(Filtered, tables=True), openapi_extra=FILTER_BODY)
+async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) -> Response:
+    """Run a model over a table: a history row for each input row, with unused columns kept."""
+    sessions, media = sessions_of(request), wanted_media(request, query)
+    if media != JSON and not query.rows:
+        raise Invalid("With ?rows=false there is no table to format. Ask for JSON.")
+    spec, data = await _spec_and_data(request)
+    engine, settings = await sessions.compute(sessions.engines.requested, spec), sessions.settings
+    now: int | None = time.time_ns()
+    if isinstance(data, Upload):
+        table = await sessions.compute(data.table, settings)
+    elif isinstance(data, dict) and data.keys() == {"session"}:
+        if query.precision or query.time:
+            raise Invalid(
+                "A session's readings have their times. Leave out ?precision= and ?time=."
+            )
+        stored = await sessions.read(
+            str(data["session"]), lambda source, *at: past.measurements(source, past.Window(), *at)
+        )
+        table, now = table_from_frame(stored.frame, settings), None
+    else:
+        table = await sessions.compute(table_from_json, data, settings)
+    summary, frame = await sessions.compute(
+        filter_table, engine, table, query, now, Budget(settings)
+    )
+    if frame is None:
+        return json_reply(orjson.dumps(summary))
+    return await table_reply(request, frame, media, summary)

@@ -1,0 +1,77 @@
+"""What every route shares: the session's name, the registry, and the forms of an answer."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+from urllib.parse import quote, urlencode
+
+import polars as pl
+from fastapi import Path, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import AfterValidator
+
+from service.routes.bodies import media_type
+from service.schemas.queries import FormatQuery, MeasurementsQuery
+from service.schemas.values import check_name
+from service.sessions.past import Page, Window
+from service.sessions.registry import Sessions
+from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES
+from service.tables.output import encode
+from service.tables.times import date_text
+
+Name = Annotated[
+    str,
+    Path(description="1 to 200 printable characters without `/`.", examples=["tank"]),
+    AfterValidator(check_name),
+]
+_STREAMED_CELLS = 100_000
+
+
+def sessions_of(request: Request) -> Sessions:
+    sessions: Sessions = request.scope["state"]["sessions"]
+    return sessions
+
+
+def json_reply(body: bytes, status: int = 200) -> Response:
+    return Response(body, status, media_type=JSON)
+
+
+def wanted_media(request: Request, query: FormatQuery) -> str:
+    if query.format is not None:
+        return BY_NAME[query.format]
+
+    def quality(offer: str) -> float:
+        try:
+            return float(offer.partition("q=")[2].partition(";")[0] or 1)
+        except ValueError:
+            return 0
+
+    offers = sorted(request.headers.get("accept", "").split(","), key=quality, reverse=True)
+    known = (MEDIA_TYPES.get(media_type(offer)) for offer in offers if quality(offer) > 0)
+    return next(filter(None, known), JSON)
+
+
+async def table_reply(
+    request: Request, frame: pl.DataFrame, media: str, around: Mapping[str, Any]
+) -> Response:
+    pieces = encode(frame, media, around)
+    if frame.height * frame.width > _STREAMED_CELLS:
+        return StreamingResponse(pieces, media_type=media)
+    return Response(await sessions_of(request).compute(b"".join, pieces), media_type=media)
+
+
+def next_url(request: Request, changes: Mapping[str, str]) -> str:
+    query = urlencode({**request.query_params, **changes})
+    return f"{request.url.scheme}://{request.url.netloc}{quote(request.scope['path'])}?{query}"
+
+
+def window_of(query: MeasurementsQuery, media: str, now: int) -> Window:
+    return Window(*query.span(now), query.limit if media == JSON else None)
+
+
+async def page_reply(request: Request, page: Page, window: Window, media: str) -> Response:
+    following = None
+    if page.next is not None:
+        # `to` is pinned, since `now` would move between pages.
+        end = {"to": date_text(window.last)} if "to" in request.query_params else {}
+        following = next_url(request, {"from": date_text(page.next), **end})
+    return await table_reply(request, page.frame, media, {"next": following})

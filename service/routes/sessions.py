@@ -1,0 +1,77 @@
+"""Creating, listing, reading and deleting sessions."""
+
+from typing import Annotated
+
+import orjson
+import polars as pl
+from fastapi import APIRouter, Query, Request, Response
+
+from service.routes.bodies import read_upload
+from service.routes.reference import MODEL_BODY, answers
+from service.routes.replies import (
+    Name,
+    json_reply,
+    next_url,
+    sessions_of,
+    table_reply,
+    wanted_media,
+)
+from service.schemas.answers import Rows, Session
+from service.schemas.queries import ListQuery, NoQuery, PutQuery
+from service.sessions.snapshot import Snapshot
+from service.tables.formats import JSON
+
+router = APIRouter(prefix="/v1/sessions", tags=["Sessions"])
+
+
+def _described(snapshot: Snapshot, status: int = 200) -> Response:
+    session, state = snapshot.session, orjson.Fragment(snapshot.state)
+    model = orjson.Fragment(session.model)
+    body = {"name": session.name, "model": model, "learned": None, "state": state}
+    return json_reply(orjson.dumps(body), status)
+
+
+@router.get("", responses=answers(Rows, tables=True))
+async def list_sessions(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+    """A row for each session, by name: `name`, `kind` and `count`."""
+    media = wanted_media(request, query)
+    limit = query.limit if media == JSON else None
+    found = await sessions_of(request).consult(
+        lambda view, _: view.catalogue(query.after, limit and limit + 1)
+    )
+    following = None
+    if limit and len(found) > limit:
+        found, following = found[:limit], next_url(request, {"after": found[limit - 1][0]})
+    frame = pl.DataFrame(
+        found, {"name": pl.String, "kind": pl.String, "count": pl.Int64}, orient="row"
+    )
+    return await table_reply(request, frame, media, {"next": following})
+
+
+@router.put(
+    "/{name}",
+    responses={**answers(Session), 201: {"model": Session, "description": "The session is new."}},
+    openapi_extra=MODEL_BODY,
+)
+async def put_session(
+    request: Request, name: Name, query: Annotated[PutQuery, Query()]
+) -> Response:
+    """Create a session. The same model again is a 200; another is a 409 without `replace`."""
+    sessions, upload = sessions_of(request), await read_upload(request)
+    engine = await sessions.compute(
+        lambda: sessions.engines.requested(upload.json(sessions.settings))
+    )
+    snapshot, new = await sessions.put(name, engine, query.replace)
+    return _described(snapshot, 201 if new else 200)
+
+
+@router.get("/{name}", responses=answers(Session))
+async def get_session(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> Response:
+    """The session's model and newest estimate."""
+    return _described(await sessions_of(request).snapshot(name))
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_session(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> None:
+    """Delete the session and all its readings."""
+    await sessions_of(request).delete(name)

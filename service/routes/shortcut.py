@@ -1,0 +1,47 @@
+"""A short way to the two routes that devices and dashboards call all day.
+
+FastAPI's routing and parameter handling cost more than filtering a reading and committing it.
+This calls the same endpoint functions directly. Whatever is at all unusual takes the long way,
+which also explains what is wrong.
+"""
+
+import re
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from service.routes.estimates import get_state
+from service.routes.measurements import post_measurements
+from service.schemas.queries import PostQuery, StateQuery
+from service.schemas.values import Strict, check_name
+
+_PATH = re.compile(r"/v1/sessions/([^/]+)/(measurements|state)")
+_ROUTES: dict[tuple[str, str], tuple[Any, type[Strict]]] = {
+    ("POST", "measurements"): (post_measurements, PostQuery),
+    ("GET", "state"): (get_state, StateQuery),
+}
+
+
+@lru_cache(maxsize=256)
+def _parsed(model: type[Strict], query: bytes) -> Strict:
+    return model.model_validate(dict(parse_qsl(query.decode(), keep_blank_values=True)))
+
+
+class Shortcut:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        match = _PATH.fullmatch(scope["path"]) if scope["type"] == "http" else None
+        if match and (route := _ROUTES.get((scope["method"], match[2]))):
+            try:
+                arguments = check_name(match[1]), _parsed(route[1], scope["query_string"])
+            except ValueError:
+                pass
+            else:
+                answer = await route[0](Request(scope, receive), *arguments)
+        await answer(scope, receive, send)

@@ -1,0 +1,1 @@
+"""What clients send and receive. Each model spec builds its estimator."""

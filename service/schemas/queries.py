@@ -1,0 +1,153 @@
+"""Query parameters."""
+
+import re
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field
+
+from service.errors import Invalid, shown
+from service.readings import EARLIEST, LATEST
+from service.schemas.values import Strict, parse_duration
+from service.tables.times import UNITS, parse_time
+
+PAGE_ROWS = 10_000
+_MOMENT = "a date, a number of seconds, `now` or `now-6h`"
+_LENGTH = "A duration such as `10m`; for a discrete model, a number of steps."
+# In a query string, an unescaped + arrives as a space.
+_FROM_NOW = re.compile(r"now(?:([-+ ])(.+))?")
+_LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$")
+
+
+def _check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f"{shown(name)} is no time zone. Use a name such as Europe/Paris"
+        ) from None
+    return name
+
+
+def _check_rename(rename: str) -> str:
+    if not all(rename.rpartition(":")):
+        raise ValueError(f"write theirs:ours, not {shown(rename)}")
+    return rename
+
+
+class NoQuery(Strict):
+    pass
+
+
+class PutQuery(Strict):
+    replace: bool = Field(False, description="Keep the readings, and re-run them under this model.")
+
+
+class TimeQuery(Strict):
+    precision: Literal["s", "ms", "us", "ns"] | None = Field(
+        None, description="The unit of times given as numbers. Default seconds."
+    )
+    timezone: Annotated[str, AfterValidator(_check_zone)] | None = Field(
+        None,
+        description="The zone of dates that have no offset, such as `Europe/Paris`. Default UTC.",
+    )
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return None if self.timezone is None else ZoneInfo(self.timezone)
+
+    def moment(self, parameter: str, text: str, now: int) -> int:
+        try:
+            if relative := _FROM_NOW.fullmatch(text):
+                offset = parse_duration(relative[2] or 0)[0]
+                return min(now + (-offset if relative[1] == "-" else offset), LATEST)
+        except ValueError as error:
+            raise Invalid(f"?{parameter}=: {error}.") from None
+        try:
+            unit = UNITS[self.precision or "s"]
+            return parse_time(_LOST_PLUS.sub(r"\1+\2", text), unit, self.zone)[0]
+        except ValueError as error:
+            raise Invalid(f"?{parameter}=: {shown(text)} {error}.") from None
+
+
+class FormatQuery(Strict):
+    format: Literal["json", "csv", "ndjson", "arrow", "parquet"] | None = Field(
+        None, description="Any but `json` gives the table alone, and whole. `Accept` does the same."
+    )
+
+
+class PageQuery(FormatQuery):
+    limit: int = Field(PAGE_ROWS, ge=1, le=10**9, description="Rows in a page of JSON.")
+
+
+class ListQuery(PageQuery):
+    after: str = Field("", description="Start after this name.")
+
+
+class TableQuery(TimeQuery):
+    time: str | None = Field(None, description="The time column, if it has an unusual name.")
+    rename: list[Annotated[str, AfterValidator(_check_rename)]] = Field(
+        [], description="`theirs:ours` maps a column to a name in the model. Repeatable."
+    )
+    bad_values: Literal["error", "skip"] = Field(
+        "error",
+        description="`skip` takes cells that are no number as not measured, and counts them.",
+    )
+
+
+class PostQuery(TableQuery):
+    rows: bool = Field(False, description="Add the accepted rows' history rows to the answer.")
+
+
+class SpanQuery(TimeQuery):
+    start: str | None = Field(None, alias="from", description=f"The first time: {_MOMENT}.")
+    to: str | None = Field(None, description=f"The last time, inclusive: {_MOMENT}.")
+
+    def span(self, now: int) -> tuple[int, int]:
+        first = EARLIEST if self.start is None else self.moment("from", self.start, now)
+        last = LATEST if self.to is None else self.moment("to", self.to, now)
+        if first > last:
+            raise Invalid("?from= is later than ?to=. Swap them.")
+        return first, last
+
+
+class MeasurementsQuery(SpanQuery, PageQuery):
+    pass
+
+
+class DeleteQuery(SpanQuery):
+    all: bool = Field(False, description="Delete every reading. Needed if there is no bound.")
+
+
+class SmoothQuery(Strict):
+    smoothed: bool = Field(False, description="Let each estimate use later readings too.")
+
+
+class HistoryQuery(MeasurementsQuery, SmoothQuery):
+    every: str | None = Field(None, description=f"Give states on a regular grid. {_LENGTH}")
+
+
+class StateQuery(TimeQuery):
+    at: str | None = Field(None, description=f"The moment to estimate: {_MOMENT}.")
+    ahead: str | None = Field(None, description=f"How far past the newest row. {_LENGTH}")
+
+
+class BandQuery(FormatQuery):
+    level: float = Field(
+        0.95, gt=0, lt=1, description="The probability between `_low` and `_high`."
+    )
+
+
+class ForecastQuery(BandQuery):
+    steps: int = Field(10, ge=1, description="How many rows.")
+    every: str | None = Field(
+        None, description=f"The gap between rows. {_LENGTH} Default one `step`, or one `time_unit`."
+    )
+
+
+class PredictQuery(TableQuery, BandQuery):
+    pass
+
+
+class FilterQuery(TableQuery, SmoothQuery, FormatQuery):
+    rows: bool = Field(True, description="`false` gives the final state alone.")

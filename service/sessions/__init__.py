@@ -1,0 +1,1 @@
+"""The timeline: ordering, duplicates, checkpoints and replay, for every filter family."""

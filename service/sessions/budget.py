@@ -1,0 +1,35 @@
+"""The limits on one computation."""
+
+import math
+import time
+
+from service.errors import Invalid
+from service.settings import Settings
+
+
+class Budget:
+    def __init__(self, settings: Settings, timed: bool = True) -> None:
+        self.settings = settings
+        self._deadline = time.monotonic() + settings.max_seconds if timed else math.inf
+
+    def afford(self, seconds: float = 0) -> None:
+        """Refuse if the time is up, or would be after work known to take this long."""
+        if time.monotonic() + seconds > self._deadline:
+            raise Invalid(
+                f"The computation's seconds would be {self.settings.beyond('max_seconds')}. "
+                "Nothing was changed. Use fewer rows at a time."
+            )
+
+    def generate(self, rows: int) -> None:
+        if rows > self.settings.max_generated_rows:
+            raise Invalid(
+                f"That would generate {rows:,} rows, {self.settings.beyond('max_generated_rows')}. "
+                "Ask for fewer, or for a coarser grid."
+            )
+
+    def hold(self, cells: int) -> None:
+        if cells > self.settings.max_cells:
+            raise Invalid(
+                f"That would take {cells:,} cells, {self.settings.beyond('max_cells')}. "
+                "Ask for fewer rows at a time."
+            )

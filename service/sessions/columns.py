@@ -1,0 +1,94 @@
+"""The tables that describe a run: history rows, grid rows and forecast rows."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.protocol import Trace
+from service.readings import Readings, join
+from service.schemas.models import Names
+from service.sessions.clock import Clock
+from service.tables.output import frame_of
+from service.tables.times import time_series
+
+_STATE = ("", "_std")
+_HISTORY = ("_measured", "_expected", "_expected_std", "_z")
+_FORECAST = ("_expected", "_expected_std", "_low", "_high")
+
+
+def _headings(names: tuple[str, ...], ends: tuple[str, ...]) -> list[str]:
+    return [name + end for name in names for end in ends]
+
+
+def grid_headings(names: Names) -> list[str]:
+    return ["t", *_headings(names.states, _STATE)]
+
+
+def history_headings(names: Names) -> list[str]:
+    return [*grid_headings(names), *_headings(names.channels, _HISTORY), "outlier"]
+
+
+def forecast_headings(names: Names) -> list[str]:
+    return [*grid_headings(names), *_headings(names.channels, _FORECAST)]
+
+
+def _side_by_side(*matrices: Floats) -> list[Floats]:
+    return [matrix[:, place] for place in range(matrices[0].shape[1]) for matrix in matrices]
+
+
+class Run(NamedTuple):
+    """The tagged rows of a replay, in the order of their tags."""
+
+    names: Names
+    times: pl.Series
+    measured: Floats
+    outlier: Flags
+    mean: Floats
+    std: Floats
+    expected: Floats
+    expected_std: Floats
+
+    @staticmethod
+    def of(kept: list[tuple[Readings, Trace]], names: Names, clock: Clock, dates: bool) -> "Run":
+        rows = join([rows for rows, _ in kept])
+        order: Ints | slice = slice(None)
+        if rows.tags is not None and (rows.tags[1:] < rows.tags[:-1]).any():
+            order = np.argsort(rows.tags, kind="stable")
+
+        def joined(field: str, width: int) -> Floats:
+            parts = [np.empty((0, width)), *(getattr(trace, field) for _, trace in kept)]
+            return np.concatenate(parts)[order]
+
+        n, m = len(names.states), len(names.channels)
+        return Run(
+            names,
+            time_series(clock.instant(rows.times[order]), dates),
+            rows.select(names.channels)[order],
+            np.concatenate([np.empty(0, np.bool_), *(trace.outlier for _, trace in kept)])[order],
+            joined("mean", n),
+            joined("std", n),
+            joined("expected", m),
+            joined("expected_std", m),
+        )
+
+    def _frame(self, headings: list[str], *others: Floats | Flags) -> pl.DataFrame:
+        columns = [self.times, *_side_by_side(self.mean, self.std), *others]
+        return frame_of(dict(zip(headings, columns, strict=True)))
+
+    def grid(self) -> pl.DataFrame:
+        return self._frame(grid_headings(self.names))
+
+    def history(self) -> pl.DataFrame:
+        spread = np.where(self.expected_std > 0, self.expected_std, np.nan)
+        z = (self.measured - self.expected) / spread
+        channels = _side_by_side(self.measured, self.expected, self.expected_std, z)
+        return self._frame(history_headings(self.names), *channels, self.outlier)
+
+    def forecast(self, level: float) -> pl.DataFrame:
+        reach = -NormalDist().inv_cdf((1 - level) / 2) * self.expected_std
+        band = self.expected - reach, self.expected + reach
+        channels = _side_by_side(self.expected, self.expected_std, *band)
+        return self._frame(forecast_headings(self.names), *channels)

@@ -1,0 +1,42 @@
+"""Telling a retry from a new reading."""
+
+import numpy as np
+
+from estimators.arrays import Flags, Ints
+from service.readings import Readings, join
+
+
+def unseen(posted: Readings, stored: Readings, names: tuple[str, ...]) -> Readings:
+    """Of k copies of a row that is stored j times, keep the last k − j. Both go by time.
+
+    Rows are the same if their time, `reading_id` and the model's columns are.
+    """
+    if not len(stored):
+        return posted
+    suspects = np.flatnonzero(_among(posted.times, stored))
+    if not len(suspects):
+        return posted
+    rivals = stored[_among(stored.times, posted)]
+    both = join([rivals, posted[suspects]])
+    values = both.select(tuple(name for name in names if name in both.names))
+    # As integers, every NaN is alike and −0 is 0.
+    keys = [*np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64).T, both.times]
+    if both.ids is not None:
+        codes: dict[str | None, int] = {}
+        keys.insert(0, np.array([codes.setdefault(text, len(codes)) for text in both.ids]))
+    # The sort is stable, so each group of equal rows has its stored ones first.
+    order = np.lexsort(keys)
+    differs = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+    starts, group = np.flatnonzero(np.r_[True, differs]), np.r_[0, np.cumsum(differs)]
+    is_stored = order < len(rivals)
+    copies = np.add.reduceat(is_stored.astype(np.int64), starts)
+    repeated = ~is_stored & (np.arange(len(order)) - starts[group] < 2 * copies[group])
+    fresh = np.ones(len(posted), np.bool_)
+    fresh[suspects[order[repeated] - len(rivals)]] = False
+    return posted[fresh]
+
+
+def _among(times: Ints, rows: Readings) -> Flags:
+    places = np.minimum(rows.times.searchsorted(times), len(rows) - 1)
+    found: Flags = rows.times[places] == times
+    return found

@@ -1,0 +1,161 @@
+"""What a session held: its readings, history and earlier states, recomputed from the log."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from estimators.arrays import Floats, Ints
+from service.readings import EARLIEST, ID, LATEST, SECOND, Readings, join
+from service.sessions import future
+from service.sessions.budget import Budget
+from service.sessions.clock import series
+from service.sessions.snapshot import Source
+from service.store.view import View
+from service.tables.output import frame_of
+from service.tables.times import time_series
+
+_PAGE_CELLS = 2_000_000
+
+
+class Window(NamedTuple):
+    """A span of time, inclusive, and the rows in a page of it. None asks for it whole."""
+
+    first: int = EARLIEST
+    last: int = LATEST
+    limit: int | None = None
+
+
+class Page(NamedTuple):
+    frame: pl.DataFrame
+    next: int | None  # where the next page starts
+
+
+def _scan(
+    source: Source, window: Window, view: View, budget: Budget, instants: bool
+) -> tuple[int, int | None]:
+    """How many rows the page has, and where the next starts. Rows of one time stay together."""
+    clock, count, edge = source.engine.clock, 0, None
+    for piece in view.readings(source.session.id, window.first, window.last):
+        times = clock.instant(piece.times) if instants else piece.times
+        if edge is None and window.limit is not None and count + len(times) >= window.limit:
+            edge = times[window.limit - count - 1]
+        inside = len(times) if edge is None else int(times.searchsorted(edge, "right"))
+        count += inside
+        budget.afford()
+        if inside < len(times):
+            return count, piece.times.item(inside)
+    return count, None
+
+
+def _capped(window: Window, width: int) -> Window:
+    """A page of a wide table has fewer rows."""
+    return window._replace(limit=window.limit and min(window.limit, _PAGE_CELLS // width))
+
+
+def measurements(source: Source, window: Window, view: View, budget: Budget) -> Page:
+    layout = source.engine.layout
+    required = layout.channels + layout.inputs
+    count, following = _scan(source, _capped(window, len(required)), view, budget, False)
+    budget.hold(count * (len(required) + 1))
+    last = window.last if following is None else following - 1
+    rows = source.engine.in_order(join(list(view.readings(source.session.id, window.first, last))))
+    # Columns of an earlier model are kept, and shown.
+    names = tuple(dict.fromkeys(required + rows.names))
+    columns: dict[str, pl.Series | Floats] = {"t": time_series(rows.times, source.dates)}
+    columns |= dict(zip(names, rows.select(names).T, strict=True))
+    if rows.ids is not None:
+        columns[ID] = pl.Series(rows.ids.tolist(), dtype=pl.String)
+    return Page(frame_of(columns), following)
+
+
+def state_at(source: Source, time: int, view: View, budget: Budget) -> bytes:
+    resume, carry = source.rewind(view, time)
+    pieces = view.readings(source.session.id, resume, source.engine.clock.latest(time))
+    return future.state_at(source, source.engine.replay(carry, pieces, budget).carry, time, budget)
+
+
+def history(source: Source, window: Window, smoothed: bool, view: View, budget: Budget) -> Page:
+    engine, key = source.engine, source.session.id
+    first, last = engine.clock.earliest(window.first), engine.clock.latest(window.last)
+    page = _capped(Window(first, last, window.limit), engine.width)
+    count, following = _scan(source, page, view, budget, True)
+    budget.hold(count * engine.width)
+    last = last if following is None else following - 1
+    resume, carry = source.rewind(view, first)
+
+    def pieces() -> Iterator[Readings]:
+        yield from view.readings(key, resume, first - 1)
+        number = 0
+        for piece in view.readings(key, first, last):
+            piece = engine.in_order(piece)
+            yield piece.tagged(np.arange(number, number + len(piece)))
+            number += len(piece)
+        if smoothed:
+            yield from view.readings(key, last + 1, LATEST)
+
+    replay = engine.replay(carry, pieces() if count else [], budget, True, smoothed)
+    return Page(source.run(replay).history(), following)
+
+
+def grid(
+    source: Source, window: Window, every: str, smoothed: bool, view: View, budget: Budget
+) -> Page:
+    """States at regular times: the history of rows with nothing measured, put among the rest."""
+    engine, clock = source.engine, source.engine.clock
+    window, gap = _capped(window, engine.width), clock.length("every", every)
+    if clock.counts_rows:
+        times = _nth_times(source, window, gap // SECOND, view)
+    else:
+        times = _regular_times(source, window, gap, view, budget)
+    following = None
+    if window.limit is not None and len(times) > window.limit:
+        times, following = times[: window.limit], times.item(window.limit)
+    budget.hold(len(times) * engine.width)
+    budget.afford(len(times) * engine.filter.row_cost)
+    carry = engine.filter.start()
+    pieces: Iterable[Readings] = []
+    if len(times):
+        # A grid row goes last in its instant, after every reading that rounds to it.
+        points = Readings.unmeasured(times + clock.latest(0)).tagged()
+        resume, carry = source.rewind(view, times.item(0))
+        last = LATEST if smoothed else points.times.item(-1)
+        pieces = _interleaved(view.readings(source.session.id, resume, last), points)
+    return Page(source.run(engine.replay(carry, pieces, budget, True, smoothed)).grid(), following)
+
+
+def _regular_times(source: Source, window: Window, gap: int, view: View, budget: Budget) -> Ints:
+    """One more than a page, from the window's start. There is no state before the first row."""
+    clock, extent = source.engine.clock, view.extent(source.session.id)
+    if extent is None:
+        return np.empty(0, np.int64)
+    oldest, newest = map(clock.instant, extent)
+    start = oldest if window.first == EARLIEST else clock.instant(window.first)
+    start += max(0, -((start - oldest) // gap)) * gap
+    count = max(
+        0, ((newest if window.last == LATEST else clock.instant(window.last)) - start) // gap + 1
+    )
+    budget.generate(count)
+    if count == 0:
+        return np.empty(0, np.int64)
+    return series(start, gap, count if window.limit is None else min(count, window.limit + 1))
+
+
+def _nth_times(source: Source, window: Window, n: int, view: View) -> Ints:
+    found, seen = [np.empty(0, np.int64)], 0
+    for piece in view.readings(source.session.id, window.first, window.last):
+        distinct = np.unique(piece.times)
+        found.append(distinct[-seen % n :: n])
+        seen += len(distinct)
+        if window.limit is not None and seen > window.limit * n:
+            break
+    return np.concatenate(found)
+
+
+def _interleaved(pieces: Iterable[Readings], points: Readings) -> Iterator[Readings]:
+    for piece in pieces:
+        due = int(points.times.searchsorted(piece.times[-1], "right"))
+        yield join([piece, points[:due]]).by_time() if due else piece
+        points = points[due:]
+    yield points

@@ -1,0 +1,213 @@
+"""The sessions in memory, and the order of things: compute, commit, then publish and answer."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from service.errors import Conflict, NotFound, Unavailable, shown
+from service.sessions import timeline
+from service.sessions.budget import Budget
+from service.sessions.committer import Committer
+from service.sessions.engine import Engine, Engines
+from service.sessions.posting import Post
+from service.sessions.snapshot import Snapshot, Source, missing
+from service.sessions.timeline import Change
+from service.settings import Settings
+from service.store.sqlite import Store
+from service.store.view import View
+
+Result = TypeVar("Result")
+Commit = asyncio.Future[Exception | None]
+
+# Work under this many seconds stays on the event loop, where it costs less than a thread would.
+_QUICK = 20e-6
+_THREADS = 32
+
+
+class Slot:
+    """One name. Holding the slot (`async with`) is the turn to change it."""
+
+    __slots__ = ("commit", "head", "lock", "published", "used", "users")
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.published: Snapshot | None = None  # on disk, and so fit to be read
+        self.head: Snapshot | None = None  # what the next change builds on, perhaps still queued
+        self.commit: Commit | None = None  # of the head, while it is queued
+        self.users, self.used = 0, True
+
+    async def __aenter__(self) -> "Slot":
+        self.users += 1
+        self.used = True
+        await self.lock.acquire()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.lock.release()
+        self.users -= 1
+
+
+class Sessions:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.settings, self.engines = settings, Engines(settings)
+        self._store, self._committer = store, Committer(store)
+        self._threads = ThreadPoolExecutor(_THREADS, "compute")
+        self._slots: dict[str, Slot] = {}
+        self._sweeper = asyncio.create_task(self._sweep())
+
+    async def close(self) -> None:
+        self._sweeper.cancel()
+        await self._committer.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+
+    async def consult(self, work: Callable[[View, Budget], Result]) -> Result:
+        """Do work in a thread, with a view of the store and the limits of a computation."""
+
+        def viewing() -> Result:
+            with self._store.view() as view:
+                return work(view, Budget(self.settings))
+
+        return await self.compute(viewing)
+
+    async def snapshot(self, name: str) -> Snapshot:
+        slot = self._slots.get(name)
+        if slot is not None and slot.published is not None:
+            slot.used = True
+            return slot.published
+        async with self._slot(name) as slot:
+            return await self._settled(slot, name)
+
+    async def read(self, name: str, work: Callable[[Source, View, Budget], Result]) -> Result:
+        """Do work on a session's stored rows, with the model that they had at that moment."""
+        await self.snapshot(name)
+        return await self.consult(lambda view, budget: work(self._source(name, view), view, budget))
+
+    async def put(self, name: str, engine: Engine, replace: bool) -> tuple[Snapshot, bool]:
+        """The session, and whether it is new."""
+        async with self._slot(name, creating=True) as slot:
+            try:
+                old = await self._settled(slot, name)
+            except NotFound:
+                return await self._change(slot, timeline.create(name, engine)), True
+            if old.engine.spec.same_as(engine.spec):
+                return old, False
+            if not replace:
+                raise Conflict(
+                    f"Session {shown(name)} has another model. Add ?replace=true to keep its "
+                    "readings and re-run them under this one."
+                )
+            change = await self.consult(lambda *at: timeline.replace_model(old, engine, *at))
+            return await self._change(slot, change), False
+
+    async def delete(self, name: str) -> None:
+        async with self._slot(name) as slot:
+            old, write = timeline.unchanged(await self._settled(slot, name))
+            await self._change(slot, Change(old, write._replace(delete=True)))
+
+    async def remove(self, name: str, first: int, last: int) -> None:
+        async with self._slot(name) as slot:
+            old = await self._settled(slot, name)
+            change = await self.consult(lambda *at: timeline.remove(old, first, last, *at))
+            await self._change(slot, change)
+
+    async def post(self, name: str, post: Post) -> bytes:
+        """Answer once the rows are on disk. The turn ends earlier, so that posts share a sync."""
+        async with self._slot(name) as slot:
+            if post.key is not None and (answer := await self._repeated(slot, name, post)):
+                return answer
+            change, answer = await self._advance(slot, name, post)
+            commit = self._submit(slot, change)
+        await _outcome(commit)
+        return answer
+
+    async def _repeated(self, slot: Slot, name: str, post: Post) -> bytes | None:
+        old = await self._settled(slot, name)
+        if not post.upload.small:
+            return await self.consult(lambda view, _: post.earlier_answer(old, view, self.settings))
+        with self._store.view() as view:
+            return post.earlier_answer(old, view, self.settings)
+
+    async def _advance(self, slot: Slot, name: str, post: Post) -> tuple[Change, bytes]:
+        head, settings = slot.head or await self._settled(slot, name), self.settings
+        if post.upload.small:
+            intake = post.read(head.engine, settings)
+            if len(intake.readings) * head.engine.filter.row_cost < _QUICK and not post.query.rows:
+                budget = Budget(settings)
+                if added := timeline.append(head, post.arrival(intake, head, budget), budget):
+                    return post.answered(intake, added, settings)
+        else:
+            intake = await self.compute(post.read, head.engine, settings)
+        old = await self._settled(slot, name)
+        return await self.consult(lambda *at: post.apply(intake, old, *at))
+
+    def _slot(self, name: str, creating: bool = False) -> Slot:
+        slot = self._slots.get(name)
+        if slot is None:
+            # Asking for names that do not exist must take no memory.
+            with self._store.view() as view:
+                if not creating and view.session(name) is None:
+                    raise missing(name)
+            slot = self._slots[name] = Slot()
+        return slot
+
+    def _source(self, name: str, view: View) -> Source:
+        if (session := view.session(name)) is None:
+            raise missing(name)
+        return Source(session, self.engines.stored(session.model))
+
+    async def _settled(self, slot: Slot, name: str) -> Snapshot:
+        """The session once nothing of it is queued, so that the store agrees with it."""
+        if slot.commit is not None:
+            await asyncio.shield(slot.commit)
+        if slot.head is not None:
+            return slot.head
+        # What is stored opens however long its replay takes.
+        budget = Budget(self.settings, timed=False)
+        change = await self.consult(
+            lambda view, _: timeline.reopen(self._source(name, view), view, budget)
+        )
+        if change.write.checkpoints:
+            # They are only a cache, so the snapshot stands even if the disk is full.
+            await asyncio.shield(self._submit(slot, change))
+        slot.head = slot.published = change.snapshot
+        return change.snapshot
+
+    def _submit(self, slot: Slot, change: Change) -> Commit:
+        commit: Commit = asyncio.get_running_loop().create_future()
+
+        def finish(failure: Exception | None) -> None:
+            if failure is not None or change.write.delete:
+                # A failed commit may or may not have reached the disk. The store decides.
+                slot.head = slot.published = None
+            else:
+                slot.published = change.snapshot
+            if slot.commit is commit:
+                slot.commit = None
+            if not commit.cancelled():
+                commit.set_result(failure)
+
+        slot.head, slot.commit = change.snapshot, commit
+        self._committer.submit(change.write, finish)
+        return commit
+
+    async def _change(self, slot: Slot, change: Change) -> Snapshot:
+        await _outcome(self._submit(slot, change))
+        return change.snapshot
+
+    async def _sweep(self) -> None:
+        """Let go of sessions that nobody has used since the last sweep."""
+        while True:
+            await asyncio.sleep(self.settings.idle_seconds)
+            for name, slot in list(self._slots.items()):
+                if not (slot.used or slot.users or slot.commit):
+                    del self._slots[name]
+                slot.used = False
+
+
+async def _outcome(commit: Commit) -> None:
+    if (failure := await commit) is not None:
+        raise Unavailable(str(failure))

@@ -1,0 +1,42 @@
+"""Settings. Each is also an environment variable: its name in capitals, after `ESTIMAND_`."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ESTIMAND_", env_ignore_empty=True, frozen=True)
+
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    store: Path = Path("estimand.db")
+    cache: Path | None = None
+    api_key: SecretStr | None = None
+    read_key: SecretStr | None = None
+    cors_origins: str = ""
+    idle_seconds: PositiveFloat = 300
+
+    max_body_bytes: PositiveInt = 512 * 2**20
+    max_json_depth: PositiveInt = 32
+    max_states: PositiveInt = 256
+    max_columns: PositiveInt = 4096
+    max_generated_rows: PositiveInt = 10_000_000
+    max_cells: PositiveInt = 200_000_000
+    max_seconds: PositiveFloat = 120
+    max_requests: PositiveInt = 2048
+    max_buffered_bytes: PositiveInt = 2 * 2**30
+
+    def beyond(self, limit: str) -> str:
+        """The end of a sentence that names a limit."""
+        return f"over the limit of {getattr(self, limit):,} (ESTIMAND_{limit.upper()})"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,71 @@
+"""The store's format. To change it, append a migration; never edit one that is released."""
+
+import apsw
+
+from service.errors import CannotStart
+
+APPLICATION_ID = int.from_bytes(b"ESTI")
+
+# Migration k turns format k into format k + 1. An empty file has format 0.
+MIGRATIONS = [
+    """
+    CREATE TABLE sessions (
+        id INTEGER PRIMARY KEY,
+        version INTEGER NOT NULL,
+        name TEXT NOT NULL UNIQUE,
+        model TEXT NOT NULL,
+        count INTEGER NOT NULL,
+        dates INTEGER,
+        stamped INTEGER NOT NULL
+    );
+    CREATE TABLE blocks (
+        session INTEGER NOT NULL,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        names TEXT NOT NULL,
+        data BLOB NOT NULL,
+        ids TEXT,
+        PRIMARY KEY (session, first)
+    );
+    CREATE TABLE checkpoints (
+        session INTEGER NOT NULL,
+        code TEXT NOT NULL,
+        through INTEGER NOT NULL,
+        carry BLOB NOT NULL,
+        PRIMARY KEY (session, through)
+    );
+    CREATE TABLE receipts (
+        session INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        request BLOB NOT NULL,
+        answer BLOB NOT NULL,
+        expires INTEGER NOT NULL,
+        PRIMARY KEY (session, key)
+    );
+    CREATE INDEX receipts_by_age ON receipts (expires);
+    """,
+]
+
+
+def stored_format(connection: apsw.Connection) -> int:
+    """The file's format, if this release can open it. Changes nothing."""
+    path, version = connection.filename, int(connection.pragma("user_version"))
+    used = version or connection.execute("SELECT count(*) FROM sqlite_schema").get
+    if used and connection.pragma("application_id") != APPLICATION_ID:
+        raise CannotStart(f"{path} is another program's database. Choose another --store.")
+    if version > len(MIGRATIONS):
+        raise CannotStart(
+            f"{path} is from a newer release of Estimand: it has format {version}, and this "
+            f"release reads up to {len(MIGRATIONS)}. Upgrade Estimand. The file is unchanged."
+        )
+    return version
+
+
+def migrate(connection: apsw.Connection, version: int) -> None:
+    """Bring the file to the newest format, wholly or not at all."""
+    if version < len(MIGRATIONS):
+        with connection:
+            for migration in MIGRATIONS[version:]:
+                connection.execute(migration).fetchall()
+            connection.pragma("application_id", APPLICATION_ID)
+            connection.pragma("user_version", len(MIGRATIONS))

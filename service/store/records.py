@@ -1,0 +1,83 @@
+"""What the store holds, and the one kind of change that it takes."""
+
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+
+from service.errors import TooLarge
+from service.readings import Readings
+
+_LARGEST_BLOCK = 900 * 2**20
+
+
+class Session(NamedTuple):
+    id: int  # never reused, so that neither is a version
+    version: int
+    name: str
+    model: str  # JSON
+    count: int = 0  # type: ignore[assignment]
+    dates: bool | None = None  # whether it answers in dates or seconds; None with no readings
+    stamped: int = 0  # the last time that the server's clock gave a row
+
+
+class StoredBlock(NamedTuple):
+    """Rows in order of time. A session's blocks never overlap in time."""
+
+    first: int
+    last: int
+    names: str  # a JSON list
+    data: bytes  # little-endian: the times as int64, then the values row by row as float64
+    ids: str | None  # a JSON list
+
+    @staticmethod
+    def of(rows: Readings) -> "StoredBlock":
+        data = rows.times.astype("<i8", copy=False).tobytes()
+        data += rows.values.astype("<f8", copy=False).tobytes()
+        ids = None if rows.ids is None else orjson.dumps(rows.ids.tolist()).decode()
+        if len(data) + len(ids or "") > _LARGEST_BLOCK:
+            raise TooLarge(
+                "The rows at one time would take over 900 MiB. Give them their own times."
+            )
+        names = orjson.dumps(rows.names).decode()
+        return StoredBlock(rows.times.item(0), rows.times.item(-1), names, data, ids)
+
+    def readings(self) -> Readings:
+        names = tuple(orjson.loads(self.names))
+        count = len(self.data) // 8 // (len(names) + 1)
+        numbers = np.frombuffer(bytearray(self.data), "<f8")
+        ids = None if self.ids is None else np.array(orjson.loads(self.ids), dtype=object)
+        values = numbers[count:].reshape(count, len(names))
+        return Readings(numbers[:count].view("<i8"), names, values, ids)
+
+
+class Checkpoint(NamedTuple):
+    """A filter's carry after every row up to and including a time. Only a cache."""
+
+    through: int
+    carry: bytes
+
+
+class Receipt(NamedTuple):
+    """The answer to a request that had an Idempotency-Key."""
+
+    key: str
+    request: bytes  # a hash
+    answer: bytes
+    expires: int
+
+
+class Write(NamedTuple):
+    """One request's change to one session.
+
+    A write that drops anything must be its session's first in a commit, since drops go first.
+    """
+
+    session: Session  # as it is afterwards
+    expected: int | None  # the version before, or None for a new session
+    blocks: tuple[StoredBlock, ...] = ()
+    checkpoints: tuple[Checkpoint, ...] = ()
+    drop_blocks: tuple[int, int] | None = None  # those that start in this span
+    drop_checkpoints: int | None = None  # those from this time on
+    receipt: Receipt | None = None
+    delete: bool = False

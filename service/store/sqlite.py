@@ -1,0 +1,144 @@
+"""The store on one SQLite file, which one process owns and one connection writes."""
+
+import logging
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import apsw
+import filelock
+
+from service.errors import CannotStart, Unavailable
+from service.store.migrations import migrate, stored_format
+from service.store.records import Session, Write
+from service.store.view import View
+
+_ROWS_A_STATEMENT = 64
+_UPDATE = (
+    "UPDATE sessions SET version = column2, model = column4, count = column5, dates = column6, "
+    "stamped = column7 FROM ({}) WHERE id = column1 AND version = column8"
+)
+_log = logging.getLogger("estimand")
+
+
+class Store:
+    """`code` names the filters' code. A checkpoint that other code wrote is ignored."""
+
+    def __init__(self, path: Path, code: str) -> None:
+        self.path, self._code = path.resolve(), code
+        self._readers: queue.SimpleQueue[apsw.Connection] = queue.SimpleQueue()
+        try:
+            with ExitStack() as opened:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                opened.enter_context(filelock.FileLock(f"{self.path}.lock", 0, thread_local=False))
+                self._writer = apsw.Connection(str(self.path), statementcachesize=512)
+                opened.callback(self._writer.close)
+                self._prepare()
+                self._opened = opened.pop_all()
+        except filelock.Timeout:
+            raise CannotStart(
+                f"{self.path} is in use by another Estimand process. "
+                "Stop that one, or choose another --store."
+            ) from None
+        except (apsw.Error, OSError) as error:
+            raise CannotStart(f"Cannot open the store {self.path}: {error}.") from None
+
+    def _prepare(self) -> None:
+        self._writer.set_busy_timeout(5000)
+        version = stored_format(self._writer)
+        if self._writer.readonly("main") or self._writer.pragma("journal_mode", "wal") != "wal":
+            raise CannotStart(f"{self.path} must be writable, and on a local disk.")
+        self._writer.pragma("synchronous", "full")
+        self._writer.pragma("fullfsync", True)
+        self._writer.pragma("temp_store", "memory")
+        self._writer.pragma("cache_size", -32 * 1024)
+        self._writer.pragma("journal_size_limit", 64 * 2**20)
+        migrate(self._writer, version)
+
+    def close(self) -> None:
+        while not self._readers.empty():
+            self._readers.get().close()
+        self._opened.close()
+
+    @contextmanager
+    def view(self) -> Iterator[View]:
+        """Any thread may read, and waits for no write."""
+        try:
+            try:
+                connection = self._readers.get_nowait()
+            except queue.Empty:
+                connection = apsw.Connection(str(self.path), flags=apsw.SQLITE_OPEN_READONLY)
+                connection.set_busy_timeout(5000)
+            view = View(connection, self._code)
+            connection.execute("BEGIN")
+            try:
+                yield view
+            finally:
+                view.close()
+                connection.execute("ROLLBACK")
+                self._readers.put(connection)
+        except apsw.Error as error:
+            _log.error("The store could not be read: %s", error)
+            raise Unavailable(f"The store could not be read ({error}). Try again.") from None
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        """Put all of the writes on disk with one sync, or none of them. One thread at a time."""
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            self._apply(writes)
+            self._writer.execute("COMMIT")
+        except Exception as error:
+            _log.error("The store could not be written: %s", error)
+            with suppress(apsw.Error):
+                self._writer.execute("ROLLBACK")
+            # On a full disk, give back the room that the failed write took in the log.
+            with suppress(apsw.Error):
+                self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+                self._writer.set_busy_timeout(100)
+                self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            raise Unavailable(
+                f"The store could not be written ({error}). Send the request again shortly."
+            ) from None
+
+    def _apply(self, writes: Sequence[Write]) -> None:
+        execute = self._writer.execute
+        changed: dict[int, tuple[Session, int]] = {}
+        for write in writes:
+            key = write.session.id
+            if write.expected is None:
+                self._many("INSERT INTO sessions {}", [write.session])
+            else:
+                changed[key] = write.session, changed.get(key, (None, write.expected))[1]
+            if write.drop_blocks is not None:
+                query = "DELETE FROM blocks WHERE session = ? AND first BETWEEN ? AND ?"
+                execute(query, (key, *write.drop_blocks))
+            if write.drop_checkpoints is not None:
+                query = "DELETE FROM checkpoints WHERE session = ? AND through >= ?"
+                execute(query, (key, write.drop_checkpoints))
+        if self._many(_UPDATE, [(*new, old) for new, old in changed.values()]) != len(changed):
+            raise apsw.ConstraintError("a session changed underneath this process")
+        blocks = [(w.session.id, *block) for w in writes for block in w.blocks]
+        self._many("INSERT INTO blocks {}", blocks)
+        checkpoints = [(w.session.id, self._code, *c) for w in writes for c in w.checkpoints]
+        self._many("INSERT INTO checkpoints {}", checkpoints)
+        if receipts := [(w.session.id, *w.receipt) for w in writes if w.receipt]:
+            execute("DELETE FROM receipts WHERE expires <= ?", (time.time_ns(),))
+            self._many("REPLACE INTO receipts {}", receipts)
+        for key in [write.session.id for write in writes if write.delete]:
+            execute("DELETE FROM sessions WHERE id = ?", (key,))
+            for table in ("blocks", "checkpoints", "receipts"):
+                execute(f"DELETE FROM {table} WHERE session = ?", (key,))
+
+    def _many(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
+        """Many rows to a statement, since each statement waits its turn for the GIL."""
+        changes = 0
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            some = rows[start : start + _ROWS_A_STATEMENT]
+            places = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            self._writer.execute(statement.format(f"VALUES {places}"), tuple(chain(*some)))
+            changes += self._writer.changes()
+        return changes

@@ -1,0 +1,1 @@
+"""Every table format, in and out."""

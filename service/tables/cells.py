@@ -1,0 +1,126 @@
+"""What a cell means as a number or an identifier.
+
+Each rule is written for one cell. For a series, Polars converts the plain cells in bulk, and
+only the distinct ones left over go through the rule.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from estimators.arrays import Floats, Ints
+from service.errors import Invalid, shown
+from service.tables.table import Column, as_text
+
+NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
+NOT_MEASURED = frozenset({"", "null", "nan", "na", "n/a", "unavailable", "unknown"})
+_SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+# How text starts that a spreadsheet would run. CSV output puts an apostrophe before it.
+FORMULA = r"'*[=+\-@\t\r]"
+_GUARDED = re.compile(f"'{FORMULA}")
+
+Result = TypeVar("Result")
+
+
+def is_blank(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.strip().lower() in NOT_MEASURED
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def bad_cell(row: int, heading: str, cell: Any, reason: str) -> Invalid:
+    return Invalid(f"Row {row + 1}, column {shown(heading)}: {shown(cell)} {reason}.")
+
+
+def leftovers(
+    series: pl.Series, rows: Ints, rule: Callable[[int, Any], Result]
+) -> Iterator[tuple[int, Result]]:
+    """Apply a rule to the cells at these rows, once for each distinct text."""
+    known: dict[str, Result] = {}
+    for start in range(0, len(rows), 4096):
+        some = rows[start : start + 4096]
+        for row, cell in zip(some.tolist(), series.gather(some).to_list(), strict=True):
+            if not isinstance(cell, str):
+                yield row, rule(row, cell)
+                continue
+            if cell not in known:
+                known[cell] = rule(row, cell)
+            yield row, known[cell]
+
+
+def plain(series: pl.Series) -> pl.Series:
+    """The series as text, if it is neither numbers nor a kind that Python takes as it is."""
+    kind = series.dtype
+    if kind.is_nested():
+        return pl.Series(["[…]" if present else None for present in series.is_not_null()])
+    if kind == pl.Duration:
+        return series.cast(pl.Duration("ns")).to_physical() / 1e9
+    if kind in (pl.Categorical, pl.Enum, pl.Null) or kind.is_temporal() or kind.is_decimal():
+        return series.cast(pl.String)
+    return series
+
+
+def _number(cell: Any) -> float:
+    """NaN if not measured, and infinity for anything that is no finite number."""
+    if isinstance(cell, float):
+        return cell
+    if is_blank(cell):
+        return math.nan
+    if isinstance(cell, str):
+        text = cell.strip().lower()
+        return float(text) if NUMBER.fullmatch(text) else _SWITCHES.get(text, math.inf)
+    return float(Decimal(cell)) if isinstance(cell, int) else math.inf
+
+
+def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: bool) -> int:
+    """Fill `out`, and return how many bad cells were taken as not measured."""
+    skipped = 0
+
+    def rule(row: int, cell: Any) -> tuple[float, bool]:
+        value = _number(cell)
+        if not (math.isinf(value) or value < least):
+            return value, False
+        if skip:
+            return math.nan, True
+        reason = "is not a finite number" if math.isinf(value) else "is a negative accuracy"
+        advice = "Correct it, or add ?bad_values=skip to take such cells as not measured"
+        raise bad_cell(row, heading, cell, f"{reason}. {advice}")
+
+    if isinstance(column, list):
+        for row, cell in enumerate(column):
+            out[row], bad = rule(row, cell)
+            skipped += bad
+        return skipped
+    series = plain(column)
+    texts = series.dtype == pl.String
+    numbers = series.cast(pl.Float64, strict=False)
+    if texts and numbers.null_count() > series.null_count():
+        numbers = series.str.strip_chars().cast(pl.Float64, strict=False)
+    out[:] = numbers.to_numpy()
+    odd = np.isinf(out) | (out < least)
+    if not series.dtype.is_numeric():
+        odd |= np.isnan(out) & series.is_not_null().to_numpy()
+    for row, (value, bad) in leftovers(series, np.flatnonzero(odd), rule):
+        out[row] = value
+        skipped += bad
+    return skipped
+
+
+def _identifier(cell: Any) -> str | None:
+    if is_blank(cell):
+        return None
+    if isinstance(cell, str):
+        return cell[1:] if _GUARDED.match(cell) else cell
+    return as_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def read_identifiers(column: Column) -> NDArray[np.object_]:
+    """As text, so that 7 in JSON and 7 in CSV are the same reading."""
+    cells = column if isinstance(column, list) else plain(column).to_list()
+    return np.array([_identifier(cell) for cell in cells], dtype=object)

@@ -1,0 +1,163 @@
+"""From the bytes of a body to a table, by media type."""
+
+import gzip
+import io
+import zlib
+from collections import Counter
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from service.errors import Invalid, TooLarge, Unsupported, shown
+from service.settings import Settings
+from service.tables.json_text import parse_json
+from service.tables.table import Column, Table, check_size, make_table
+
+JSON = "application/json"
+NDJSON = "application/x-ndjson"
+CSV = "text/csv"
+ARROW = "application/vnd.apache.arrow.stream"
+ARROW_FILE = "application/vnd.apache.arrow.file"
+PARQUET = "application/vnd.apache.parquet"
+
+BY_NAME = {"json": JSON, "ndjson": NDJSON, "csv": CSV, "arrow": ARROW, "parquet": PARQUET}
+MEDIA_TYPES = {media: media for media in (*BY_NAME.values(), ARROW_FILE)} | {
+    "application/ndjson": NDJSON,
+    "application/jsonl": NDJSON,
+    "application/csv": CSV,
+    "application/x-parquet": PARQUET,
+    "application/parquet": PARQUET,
+}
+_GZIP = b"\x1f\x8b"
+
+
+class Upload(NamedTuple):
+    body: bytes
+    media_type: str
+
+    @property
+    def small(self) -> bool:
+        """Whether reading it costs less than handing it to a thread."""
+        return self.media_type == JSON and len(self.body) < 2048 and self.body[:2] != _GZIP
+
+    def unpacked(self, settings: Settings) -> bytes:
+        if self.body[:2] != _GZIP:
+            return self.body
+        pieces, size = [], 0
+        try:
+            with gzip.GzipFile(fileobj=io.BytesIO(self.body)) as file:
+                while piece := file.read(2**22):
+                    if (size := size + len(piece)) > settings.max_body_bytes:
+                        raise TooLarge(
+                            f"Unpacked, the body's bytes are {settings.beyond('max_body_bytes')}. "
+                            "Send it in parts."
+                        )
+                    pieces.append(piece)
+        except (OSError, EOFError, zlib.error) as error:
+            raise Invalid(f"The body is damaged gzip: {error}. Send it again.") from None
+        return b"".join(pieces)
+
+    def json(self, settings: Settings) -> Any:
+        if self.media_type != JSON:
+            raise Unsupported(
+                f"Content-Type is {shown(self.media_type)}, but this takes {JSON}. "
+                "With curl, use --json."
+            )
+        return parse_json(self.unpacked(settings), settings)
+
+    def table(self, settings: Settings) -> Table:
+        media = MEDIA_TYPES.get(self.media_type)
+        if media is None:
+            raise Unsupported(
+                f"Content-Type is {shown(self.media_type)}, but a table is one of "
+                f"{', '.join(BY_NAME.values())}. With curl, use --json, or --data-binary with "
+                "-H 'Content-Type: text/csv'."
+            )
+        if not (body := self.unpacked(settings)):
+            raise Invalid("The body is empty. Send a table of readings.")
+        if media == JSON:
+            return table_from_json(parse_json(body, settings), settings)
+        if media == NDJSON:
+            lines = enumerate(body.splitlines(), 1)
+            rows = [parse_json(text, settings, f"Line {n}") for n, text in lines if text.strip()]
+            return table_from_json(rows, settings)
+        try:
+            return (
+                _read_csv(body, settings) if media == CSV else _read_binary(body, media, settings)
+            )
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+            reason = str(error).partition("\n")[0][:200]
+            advice = (
+                "UTF-8, with commas and a heading for every column" if media == CSV else "whole"
+            )
+            raise Invalid(
+                f"The body cannot be read as {media}: {reason}. It must be {advice}."
+            ) from None
+
+
+def table_from_json(document: Any, settings: Settings) -> Table:
+    if isinstance(document, dict):
+        if isinstance(document.get("columns"), dict) and len(document) == 1:
+            return _from_columns(document["columns"], settings)
+        document = [document]
+    if not isinstance(document, list):
+        raise Invalid('A table in JSON is an object, an array of objects, or {"columns": {...}}.')
+    names: dict[str, Any] = {}
+    for number, row in enumerate(document, 1):
+        if not isinstance(row, dict):
+            raise Invalid(
+                f'Row {number} is {shown(row)}, but must be an object such as {{"y": 1.5}}.'
+            )
+        names.update(row)
+    check_size(len(document), len(names), settings)
+    columns: dict[str, Column] = {name: [row.get(name) for row in document] for name in names}
+    return make_table(columns, len(document), settings)
+
+
+def _from_columns(columns: dict[str, Any], settings: Settings) -> Table:
+    rows = None
+    for name, column in columns.items():
+        if not isinstance(column, list):
+            raise Invalid(f"Column {shown(name)} must be a list, with a value for each row.")
+        if rows not in (None, len(column)):
+            raise Invalid(
+                f"Column {shown(name)} has {len(column)} values, but those before it have {rows}. "
+                "Fill the gaps with null."
+            )
+        rows = len(column)
+    check_size(rows or 0, len(columns), settings)
+    return make_table(columns, rows or 0, settings)
+
+
+def _read_csv(body: bytes, settings: Settings) -> Table:
+    """Every cell is read as text, so that no guess at a column's type can change a value."""
+    text = body.strip(b"\r\n")
+    # The reader sets room aside for every heading in every line, so count before it does.
+    headings = text.count(b",", 0, text.find(b"\n") % (len(text) + 1)) + 1
+    check_size(text.count(b"\n"), headings, settings)
+    cells = pl.read_csv(text, has_header=False, infer_schema=False).get_columns()
+    names = [column[0] or f"column {place}" for place, column in enumerate(cells, 1)]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise Invalid(f"{count} columns are headed {shown(name)}. Give each a heading of its own.")
+    columns: dict[str, Column] = {
+        n: c.slice(1).alias("") for n, c in zip(names, cells, strict=True)
+    }
+    return Table(columns, len(cells[0]) - 1, untyped=True)
+
+
+def _read_binary(body: bytes, media: str, settings: Settings) -> Table:
+    if media != PARQUET and not body.startswith(b"ARROW1"):
+        frame = pl.read_ipc_stream(body)
+    else:
+        scan = pl.scan_parquet(body) if media == PARQUET else pl.scan_ipc(body)
+        check_size(scan.select(pl.len()).collect().item(), len(scan.collect_schema()), settings)
+        frame = scan.collect()
+    check_size(frame.height, frame.width, settings)
+    return table_from_frame(frame, settings)
+
+
+def table_from_frame(frame: pl.DataFrame, settings: Settings) -> Table:
+    # Polars takes some names for patterns, so its series go without.
+    columns: dict[str, Column] = {column.name: column.alias("") for column in frame.get_columns()}
+    return make_table(columns, frame.height, settings)

@@ -1,0 +1,101 @@
+"""From columns to the bytes of an answer, by media type."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import orjson
+import polars as pl
+
+from estimators.arrays import Flags, Floats
+from service.tables.cells import FORMULA, NUMBER
+from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON
+from service.tables.table import Column, as_series, as_text
+
+_CELLS_A_PIECE = 2**19
+_QUOTED_SECONDS = re.compile(rb'\{"t":"([-0-9.]+)"')
+_PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
+
+
+def frame_of(columns: Mapping[str, pl.Series | Floats | Flags]) -> pl.DataFrame:
+    """NaN becomes null."""
+    return pl.DataFrame(
+        [
+            column.alias(name)
+            if isinstance(column, pl.Series)
+            else pl.Series(name, column, nan_to_null=True)
+            for name, column in columns.items()
+        ]
+    )
+
+
+def passed_through(column: Column, untyped: bool) -> pl.Series:
+    """An unused column, fit for every format. CSV's text turns to numbers where nothing is lost."""
+    series = as_series(column)
+    if series.dtype == pl.Duration:
+        return series.dt.to_string("iso")
+    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
+        return pl.Series([as_text(cell) for cell in series.to_list()], dtype=pl.String)
+    if series.dtype in (pl.Categorical, pl.Enum):
+        return series.cast(pl.String)
+    if untyped and series.str.contains(_PLAIN_NUMBER).all():
+        return series.cast(pl.Float64 if series.str.contains("[.eE]").any() else pl.Int64)
+    return series
+
+
+def encode(frame: pl.DataFrame, media: str, around: Mapping[str, Any]) -> Iterator[bytes]:
+    """The table in pieces. JSON holds it under `rows`, after the keys of `around`."""
+    if media not in (JSON, NDJSON, CSV):
+        yield _binary(frame, media)
+        return
+    if media == JSON:
+        yield orjson.dumps({**around, "rows": []})[:-2]
+    size = max(1, _CELLS_A_PIECE // frame.width)
+    for start in range(0, max(frame.height, 1), size):
+        piece, buffer = _readable_times(frame.slice(start, size)), io.BytesIO()
+        if media == CSV:
+            _without_formulas(piece).write_csv(buffer, include_header=start == 0)
+            yield buffer.getvalue()
+            continue
+        (piece.write_json if media == JSON else piece.write_ndjson)(buffer)
+        text = buffer.getvalue()
+        if piece.dtypes[0].is_decimal():
+            # Polars writes decimals as JSON strings.
+            text = _QUOTED_SECONDS.sub(rb'{"t":\1', text)
+        yield text if media == NDJSON else b"," * (start > 0) + text[1:-1]
+    if media == JSON:
+        yield b"]}"
+
+
+def _binary(frame: pl.DataFrame, media: str) -> bytes:
+    buffer, oldest = io.BytesIO(), pl.CompatLevel.oldest()
+    if media == ARROW:
+        frame.write_ipc_stream(buffer, compat_level=oldest)
+    elif media == ARROW_FILE:
+        frame.write_ipc(buffer, compat_level=oldest)
+    else:
+        frame.write_parquet(buffer)
+    return buffer.getvalue()
+
+
+def _readable_times(frame: pl.DataFrame) -> pl.DataFrame:
+    times, *rest = frame.get_columns()
+    if times.dtype == pl.Datetime:
+        times = times.dt.replace_time_zone(None).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    elif times.dtype == pl.Float64 and (times.to_numpy() % 1 == 0).all():
+        times = times.cast(pl.Int64)
+    return pl.DataFrame([times, *rest])
+
+
+def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
+    """Put an apostrophe before text that a spreadsheet would run, in headings too."""
+
+    def guarded(texts: pl.Series) -> pl.Series:
+        texts = texts.alias("")
+        risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^(?:{NUMBER.pattern})$")
+        return pl.select(pl.when(risky).then(pl.lit("'") + texts).otherwise(texts)).to_series()
+
+    headings = guarded(pl.Series(frame.columns))
+    columns = [guarded(c) if c.dtype == pl.String else c for c in frame.get_columns()]
+    return pl.DataFrame([c.alias(name) for name, c in zip(headings, columns, strict=True)])

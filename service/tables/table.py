@@ -1,0 +1,110 @@
+"""A table as it arrived: named columns of cells that nothing has interpreted yet."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import polars as pl
+
+from service.errors import Invalid, TooLarge, shown
+from service.settings import Settings
+
+# A short column stays a list, since a data frame costs more than the rest of a small request.
+Column = list[Any] | pl.Series
+SHORT = 32
+
+
+@dataclass(slots=True)
+class Table:
+    columns: dict[str, Column]
+    rows: int
+    untyped: bool = False  # every cell is text, as in CSV
+
+
+def check_size(rows: int, columns: int, settings: Settings) -> None:
+    if columns > settings.max_columns:
+        raise TooLarge(
+            f"The table has {columns:,} columns, {settings.beyond('max_columns')}. A list under "
+            'a key fills columns; for many rows, send {"columns": {"name": [...]}}.'
+        )
+    if rows * columns > settings.max_cells:
+        raise TooLarge(
+            f"The table has {rows * columns:,} cells, {settings.beyond('max_cells')}. "
+            "Split it into fewer rows a request."
+        )
+
+
+def make_table(columns: dict[str, Column], rows: int, settings: Settings) -> Table:
+    """Spread each column of lists, `y`, into `y0`, `y1`…, and pack long columns."""
+    flat: dict[str, Column] = {}
+    for name, column in columns.items():
+        width = _list_width(column)
+        if width is None:
+            flat[name] = column
+            continue
+        check_size(rows, len(flat) + width, settings)
+        for place in range(width):
+            if (spread := f"{name}{place}") in columns or spread in flat:
+                raise Invalid(
+                    f"The list under {shown(name)} fills {shown(spread)}, which is also a column. "
+                    "Send only one of them."
+                )
+            flat[spread] = _element(column, place)
+    if rows > SHORT:
+        flat = {name: _packed(column) for name, column in flat.items()}
+    return Table(flat, rows)
+
+
+def _list_width(column: Column) -> int | None:
+    if isinstance(column, list):
+        kinds = set(map(type, column))
+        if list not in kinds or not kinds <= {list, type(None)}:
+            return None
+        return max(len(cell or ()) for cell in column)
+    if isinstance(column.dtype, pl.Array):
+        return column.dtype.size
+    return (
+        int(column.list.len().fill_null(0).to_numpy().max(initial=0))
+        if column.dtype == pl.List
+        else None
+    )
+
+
+def _element(column: Column, place: int) -> Column:
+    if isinstance(column, list):
+        return [cell[place] if place < len(cell or ()) else None for cell in column]
+    return (
+        column.arr.get(place)
+        if column.dtype == pl.Array
+        else column.list.get(place, null_on_oob=True)
+    )
+
+
+def _packed(column: Column) -> Column:
+    """A series, if the cells are all of one kind and none loses a digit."""
+    if isinstance(column, pl.Series):
+        return column
+    kinds = set(map(type, column)) - {type(None)}
+    if int in kinds and kinds <= {int, float}:
+        widest = max(abs(cell) for cell in column if type(cell) is int)
+        if widest >= (2**53 if float in kinds else 2**63):
+            return column
+        return pl.Series(column, dtype=pl.Float64 if float in kinds else pl.Int64)
+    return pl.Series(column) if len(kinds) <= 1 and kinds <= {float, str, bool} else column
+
+
+def as_series(column: Column) -> pl.Series:
+    """Any column as a series. Cells of mixed kinds become text."""
+    packed = _packed(column)
+    if isinstance(packed, pl.Series):
+        return packed
+    return pl.Series([as_text(cell) for cell in packed], dtype=pl.String)
+
+
+def as_text(cell: Any) -> str | None:
+    if cell is None or isinstance(cell, str):
+        return cell
+    try:
+        return orjson.dumps(cell, default=str).decode()
+    except TypeError:
+        return str(cell)

@@ -1,0 +1,186 @@
+"""What a cell means as a time, in nanoseconds since 1970, and how a time is written.
+
+As in `cells`, `parse_time` is the rule, and the functions for a series only speed it up.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from estimators.arrays import Floats, Ints
+from estimators.filters.protocol import NEVER
+from service.readings import LATEST, SECOND
+from service.tables.cells import NUMBER, bad_cell, is_blank, leftovers, plain
+from service.tables.table import Column
+
+UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": SECOND}
+UNITS |= {"m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
+DATE = re.compile(
+    r"(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)?"
+    r" ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII | re.IGNORECASE,
+)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_OUT_OF_RANGE = "is outside the years 1679 to 2260"
+
+
+def precision_hint(count: float) -> str:
+    """Advice for a number that would be a present-day time in a finer unit than seconds."""
+    units = [unit for unit in ("ms", "us", "ns") if 1e8 < count * UNITS[unit] / SECOND < 1e10]
+    return f". If it counts {units[0]}, add ?precision={units[0]}" if units else ""
+
+
+def parse_time(cell: Any, unit: int, zone: ZoneInfo | None) -> tuple[int, bool]:
+    """The time, and whether it was a date. Raises ValueError with the end of a sentence."""
+    text = cell.strip() if isinstance(cell, str) else repr(cell)
+    if NUMBER.fullmatch(text):
+        count = Decimal(text)
+        if abs(count) > LATEST // unit:
+            raise ValueError(_OUT_OF_RANGE + precision_hint(float(count)))
+        return (round(count * SECOND) * unit + SECOND // 2) // SECOND, False
+    if not (match := DATE.fullmatch(text)):
+        raise ValueError(
+            "is not a time. Write a number of seconds, or a date as 2026-03-04T05:06:07Z"
+        )
+    day, _, minute, second, fraction, offset = match.groups()
+    offset = (offset or "").upper().replace("UTC", "Z")
+    try:
+        moment = datetime.fromisoformat(f"{day}T{minute or '00:00'}:{second or '00'}{offset}")
+    except ValueError as error:
+        raise ValueError(f"is not a date: {error}") from None
+    if not offset:
+        moment = moment.replace(tzinfo=zone or UTC)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            raise ValueError(
+                f"falls where the clocks of {zone} change, so it happens twice or never. "
+                "Write it with its offset, such as +01:00"
+            )
+    time = (moment - _EPOCH) // timedelta(seconds=1) * SECOND + int(f"{fraction or '':0<9.9}")
+    if abs(time) > LATEST:
+        raise ValueError(_OUT_OF_RANGE)
+    return time, True
+
+
+def read_times(column: Column, heading: str, unit: int, zone: ZoneInfo | None) -> tuple[Ints, bool]:
+    """The times, with NEVER for a blank, and whether they are dates."""
+    forms: set[bool] = set()
+
+    def rule(row: int, cell: Any) -> int:
+        if is_blank(cell):
+            return NEVER
+        try:
+            time, date = parse_time(cell, unit, zone)
+        except ValueError as error:
+            raise bad_cell(row, heading, cell, str(error)) from None
+        if (not date) in forms:
+            raise bad_cell(
+                row, heading, cell, "mixes dates and numbers in one column. Use one form"
+            )
+        forms.add(date)
+        return time
+
+    if isinstance(column, list):
+        times = np.array([rule(row, cell) for row, cell in enumerate(column)], np.int64)
+        return times, True in forms
+    bulk, dates = _in_bulk(column, unit, zone)
+    if bulk.null_count() < len(bulk):
+        forms.add(dates)
+    times = bulk.fill_null(NEVER).to_numpy(writable=True)
+    if len(odd := np.flatnonzero((times == NEVER) & column.is_not_null().to_numpy())):
+        for row, time in leftovers(plain(column), odd, rule):
+            times[row] = time
+    return times, True in forms
+
+
+def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Series, bool]:
+    """Nanoseconds for the plain cells and null for the rest, and whether they are dates."""
+    if series.dtype == pl.Duration:
+        return series.cast(pl.Duration("ns"), strict=False).to_physical(), False
+    if series.dtype in (pl.Date, pl.Datetime):
+        return _from_datetimes(series, zone), True
+    series = plain(series)
+    if series.dtype == pl.String:
+        series = series.str.strip_chars()
+        if match := DATE.fullmatch(series.drop_nulls().first() or ""):  # type: ignore[arg-type]
+            return _from_datetimes(_parse_like(series, match), zone), True
+    elif not series.dtype.is_numeric():
+        return series.clear(len(series)).cast(pl.Int64), False
+    return _from_counts(series, unit), False
+
+
+def _within(series: pl.Series, limit: int) -> pl.Series:
+    return pl.select(pl.when(series.is_between(-limit, limit)).then(series)).to_series()
+
+
+def _from_counts(series: pl.Series, unit: int) -> pl.Series:
+    if series.dtype.is_integer():
+        return _within(series.cast(pl.Int64, strict=False), LATEST // unit) * unit
+    # A float stands for its shortest decimal, so that every format gives the same nanosecond.
+    decimals = series.cast(pl.String).cast(pl.Decimal(38, 9), strict=False).to_physical()
+    billionths = _within(decimals, LATEST // unit * SECOND)
+    nanoseconds = (
+        (pl.lit(billionths) * unit + SECOND // 2) // SECOND if unit != SECOND else billionths
+    )
+    return pl.select(nanoseconds.cast(pl.Int64)).to_series()
+
+
+def _parse_like(texts: pl.Series, first: re.Match[str]) -> pl.Series:
+    """Parse the cells spelled as the first is. Polars alone is laxer, and wraps far years."""
+    _, gap, minute, second, _, offset = first.groups()
+    shape, spelling = r"^(1[7-9]|2[01])[0-9]{2}-[0-9]{2}-[0-9]{2}", "%Y-%m-%d"
+    if minute:
+        shape, spelling = shape + gap + "[0-9]{2}:[0-9]{2}", spelling + gap + "%H:%M"
+    if second:
+        shape, spelling = shape + r":[0-5][0-9](\.[0-9]+)?", spelling + ":%S%.f"
+    if offset:
+        shape, spelling = shape + "(Z|[+-][01][0-9](:?[0-5][0-9])?)", spelling + "%#z"
+    alike = pl.select(pl.when(texts.str.contains(shape + "$")).then(texts)).to_series()
+    return alike.str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
+
+
+def _from_datetimes(series: pl.Series, zone: ZoneInfo | None) -> pl.Series:
+    kind = series.dtype
+    unit = UNITS[kind.time_unit if isinstance(kind, pl.Datetime) else "d"]
+    times = _within(series.to_physical().cast(pl.Int64), LATEST // unit) * unit
+    if zone is None or getattr(kind, "time_zone", None):
+        return times
+    local = times.cast(pl.Datetime("ns"))
+    try:
+        return local.dt.replace_time_zone(
+            zone.key, ambiguous="null", non_existent="null"
+        ).to_physical()
+    except pl.exceptions.ComputeError:
+        return times.clear(len(times))
+
+
+def seconds_text(time: int) -> str:
+    whole, fraction = divmod(abs(time), SECOND)
+    return f"{'-' * (time < 0)}{whole}.{fraction:09}".rstrip("0").rstrip(".")
+
+
+def date_text(time: int) -> str:
+    """RFC 3339 in UTC, with 0, 3, 6 or 9 decimals."""
+    whole, fraction = divmod(time, SECOND)
+    decimals = f".{fraction:09}".removesuffix("000").removesuffix("000") if fraction else ""
+    return f"{(_EPOCH + timedelta(seconds=whole)).isoformat()[:19]}{decimals}Z"
+
+
+def time_text(time: int, dates: bool) -> str:
+    return date_text(time) if dates else seconds_text(time)
+
+
+def time_series(times: Ints, dates: bool) -> pl.Series:
+    """Dates in UTC, or seconds: as floats unless one would lose a digit, then as decimals."""
+    if dates:
+        return pl.Series(times).cast(pl.Datetime("ns", "UTC"))
+    whole, fraction = np.divmod(times, SECOND)
+    seconds: Floats = np.where(abs(times) < 2**53, times / SECOND, whole + fraction / SECOND)
+    floats = pl.Series(seconds)
+    if not fraction.any() or _from_counts(floats, SECOND).equals(pl.Series(times)):
+        return floats
+    return pl.Series(times).cast(pl.Decimal(38, 9)) / SECOND

@@ -1,0 +1,64 @@
+"""Short ways to call the API and check its answer."""
+
+LEVEL = {"kind": "level", "channels": ["y"], "measurement_std": 1, "process_cov": 0.5}
+TREND = {"kind": "trend", "channels": ["y"], "measurement_std": 1, "process_std": 0.3}
+CART = {
+    "kind": "linear",
+    "states": ["x", "v"],
+    "channels": ["y"],
+    "inputs": ["u"],
+    "transition": [[1, 1], [0, 0.9]],
+    "control": [[0], [1]],
+    "observation": [[1, 0]],
+    "process_std": 0.2,
+    "measurement_std": 1,
+}
+S = "/v1/sessions/s"
+
+
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json() if response.content else None
+
+
+def refused(response, status=422):
+    """The detail of a well-formed error."""
+    body = ok(response, status)
+    assert response.headers["content-type"] == "application/problem+json"
+    assert body["status"] == status
+    return body["detail"]
+
+
+def create(client, model, rows=None, path=S):
+    ok(client.put(path, json=model), 201)
+    return None if rows is None else post(client, rows, path)
+
+
+def post(client, rows, path=S, **params):
+    return ok(client.post(f"{path}/measurements", json=rows, params=params))
+
+
+def upload(client, body, media="text/csv", path=f"{S}/measurements", **params):
+    return client.post(path, content=body, headers={"content-type": media}, params=params)
+
+
+def get(client, what, **params):
+    params = {name.rstrip("_"): value for name, value in params.items()}
+    return ok(client.get(f"{S}/{what}", params=params))
+
+
+def paged(client, what, **params):
+    page = get(client, what, **params)
+    rows = page["rows"]
+    while page["next"]:
+        page = ok(client.get(page["next"]))
+        rows += page["rows"]
+    return rows
+
+
+def filtered(client, model, data, **params):
+    return ok(client.post("/v1/filter", json={**model, "data": data}, params=params))
+
+
+def column(rows, name):
+    return [row[name] for row in rows]

@@ -1,0 +1,55 @@
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from service.app import create_app
+from service.sessions import engine, timeline
+from service.settings import Settings
+from service.warmup import warm_up
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compiled():
+    for name in [name for name in os.environ if name.startswith("ESTIMAND_")]:
+        if name != "ESTIMAND_CACHE":
+            del os.environ[name]
+    warm_up(Settings())
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts the app in this process. Each start in a test opens the same store."""
+
+    @contextmanager
+    def started(**settings):
+        app = create_app(Settings(store=tmp_path / "estimand.db", **settings))
+        with TestClient(app, base_url="http://localhost") as client:
+            yield client
+
+    return started
+
+
+@pytest.fixture
+def client(serve):
+    with serve() as client:
+        yield client
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """A few dozen rows then cross many checkpoints and compactions."""
+    monkeypatch.setattr(engine, "_CHUNK_LEAST", 5)
+    monkeypatch.setattr(engine, "_CHUNK_MOST", 5)
+    monkeypatch.setattr(timeline, "_LOOSE_BLOCKS", 2)
+
+
+@pytest.fixture
+def public_data():
+    if not SHARED_DATA.is_dir() and not os.environ.get("CI"):
+        pytest.skip("the public data sets are not beside this checkout")
+    return SHARED_DATA
