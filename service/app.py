@@ -11,8 +11,10 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from estimators.compiled import fingerprint
+from service.errors import Problem
 from service.routes import access, estimates, filtering, measurements, problems, sessions
 from service.routes.reference import PROBLEMS
 from service.routes.shortcut import Shortcut
@@ -39,7 +41,7 @@ async def home() -> Response:
     return RedirectResponse("docs")
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings) -> ASGIApp:
     load = access.Load()
 
     @asynccontextmanager
@@ -63,6 +65,7 @@ def create_app(settings: Settings) -> FastAPI:
         responses=PROBLEMS,
         swagger_ui_parameters={"validatorUrl": None},
         exception_handlers={
+            Problem: problems.on_problem,
             RequestValidationError: problems.on_invalid_query,
             HTTPException: problems.on_no_route,
         },
@@ -71,11 +74,8 @@ def create_app(settings: Settings) -> FastAPI:
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)
-    app.add_middleware(Shortcut)
-    app.add_middleware(access.Guard, settings, access.full_key(settings), load)
+    # These wrap the app, since FastAPI's own outer layers would slow the shortcut down.
+    guarded = access.Guard(Shortcut(app), settings, access.full_key(settings), load)
     if origins := access.allowed_origins(settings):
-        everything = ["*"]
-        app.add_middleware(
-            CORSMiddleware, origins, everything, everything, expose_headers=["Retry-After"]
-        )
-    return app
+        return CORSMiddleware(guarded, origins, ["*"], ["*"], expose_headers=["Retry-After"])
+    return guarded

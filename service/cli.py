@@ -37,8 +37,10 @@ def _serve(settings: Settings) -> None:
     open_store(settings).close()
     app = create_app(settings)
     warm_up(settings)
-    # The libraries' objects live for ever. Scanning them would stall requests.
+    # The libraries' objects live for ever. Scanning them would stall requests, as would
+    # scanning, again and again, those of the requests that wait for a commit.
     gc.freeze()
+    gc.set_threshold(20_000)
     uvicorn.run(
         app,
         host=settings.host,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +16,14 @@ SECOND = 10**9
 ID = "reading_id"
 
 
-class Layout(NamedTuple):
+class Layout:
     """The columns that a model reads."""
 
-    channels: tuple[str, ...]
-    stds: tuple[str, ...]
-    inputs: tuple[str, ...]
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.channels + self.stds + self.inputs
+    def __init__(
+        self, channels: tuple[str, ...], stds: tuple[str, ...], inputs: tuple[str, ...]
+    ) -> None:
+        self.channels, self.stds, self.inputs = channels, stds, inputs
+        self.names = channels + stds + inputs
 
 
 @dataclass(slots=True)

@@ -34,8 +34,8 @@ def create(client, model, rows=None, path=S):
     return None if rows is None else post(client, rows, path)
 
 
-def post(client, rows, path=S, **params):
-    return ok(client.post(f"{path}/measurements", json=rows, params=params))
+def post(client, table, path=S, **params):
+    return ok(client.post(f"{path}/measurements", json=table, params=params))
 
 
 def upload(client, body, media="text/csv", path=f"{S}/measurements", **params):

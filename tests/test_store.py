@@ -81,9 +81,10 @@ def test_a_second_process_is_refused_in_one_line(tmp_path):
 def test_a_stale_version_commits_nothing(tmp_path):
     store = Store(tmp_path / "s.db", "")
     first = Session(1, 1, "a", "{}")
-    store.commit([Write(first, None)])
+    store.stage([Write(first, None)])
+    store.commit()
     with pytest.raises(Unavailable):
-        store.commit([Write(Session(2, 1, "b", "{}"), None), Write(first._replace(version=8), 7)])
+        store.stage([Write(Session(2, 1, "b", "{}"), None), Write(first._replace(version=8), 7)])
     with store.view() as view:
         assert (view.session("a"), view.session("b")) == (first, None)
     store.close()

@@ -56,7 +56,7 @@ class Load:
 
 
 class Guard:
-    """Admits a request or refuses it, and turns any named error into its answer."""
+    """Admits a request or refuses it, and answers for a named error on the shortcut."""
 
     def __init__(self, app: ASGIApp, settings: Settings, key: str | None, load: Load) -> None:
         self._app, self._settings, self._load = app, settings, load
@@ -82,7 +82,7 @@ class Guard:
             self._load.bytes -= scope.get("buffered", 0)
 
     def _admit(self, scope: Scope) -> None:
-        headers = dict(scope["headers"])
+        headers = scope["header_map"] = dict(scope["headers"])
         if self._key is None:
             self._check_local(headers)
         else:

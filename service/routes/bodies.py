@@ -19,14 +19,20 @@ def media_type(header: str | None) -> str:
     return (header or "").partition(";")[0].strip().lower()
 
 
+def header(request: Request, name: bytes) -> str:
+    """From the guard's map, which is several times quicker than `request.headers`."""
+    value: bytes = request.scope["header_map"].get(name, b"")
+    return value.decode("latin-1")
+
+
 async def read_upload(request: Request) -> Upload:
-    shared, headers, scope = request.scope["state"], request.headers, request.scope
+    shared, scope = request.scope["state"], request.scope
     settings: Settings = shared["sessions"].settings
     load = shared["load"]
-    encoding = headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip", "x-gzip"):
+    encoding = header(request, b"content-encoding").lower()
+    if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise Unsupported(f"Content-Encoding is {shown(encoding)}. Use gzip, or none.")
-    declared, size, pieces = int(headers.get("content-length", 0)), 0, []
+    declared, size, pieces = int(header(request, b"content-length") or 0), 0, []
     while max(declared, size) <= settings.max_body_bytes:
         message = await request.receive()
         if message["type"] != "http.request":
@@ -38,7 +44,7 @@ async def read_upload(request: Request) -> Upload:
             beyond = settings.beyond("max_buffered_bytes")
             raise Unavailable(f"The bytes of bodies in progress are {beyond}. Try again shortly.")
         if not message.get("more_body") and size <= settings.max_body_bytes:
-            return Upload(b"".join(pieces), media_type(headers.get("content-type")))
+            return Upload(b"".join(pieces), media_type(header(request, b"content-type")))
     raise TooLarge(f"The body's bytes are {settings.beyond('max_body_bytes')}. Send it in parts.")
 
 

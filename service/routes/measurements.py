@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
-from service.routes.bodies import read_upload
+from service.routes.bodies import header, read_upload
 from service.routes.reference import IDEMPOTENCY_KEY, answers, table_body
 from service.routes.replies import (
     Name,
@@ -36,10 +36,9 @@ async def post_measurements(
     request: Request, name: Name, query: Annotated[PostQuery, Query()]
 ) -> Response:
     """Add readings. Late rows take their true place, and repeated rows count once."""
-    key = request.headers.get("idempotency-key")
-    if key is not None and not 0 < len(key := key.strip('"')) <= 255:
-        raise Invalid("Idempotency-Key must have 1 to 255 characters.")
-    post = Post(await read_upload(request), query, key, time.time_ns())
+    if len(key := header(request, b"idempotency-key").strip('"')) > 255:
+        raise Invalid("Idempotency-Key may have at most 255 characters.")
+    post = Post(await read_upload(request), query, key or None, time.time_ns())
     return json_reply(await sessions_of(request).post(name, post))
 
 

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from service.errors import shown
+from service.errors import Problem, shown
 from service.schemas.values import explained
 
 MEDIA_TYPE = "application/problem+json"
@@ -19,6 +19,10 @@ def problem(status: int, detail: str) -> Response:
     title = HTTPStatus(status).phrase
     body = {"type": "about:blank", "title": title, "status": status, "detail": detail}
     return Response(orjson.dumps(body), status, _HEADERS.get(status), MEDIA_TYPE)
+
+
+async def on_problem(request: Request, error: Problem) -> Response:
+    return problem(error.status, str(error))
 
 
 async def on_invalid_query(request: Request, error: RequestValidationError) -> Response:

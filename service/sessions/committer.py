@@ -24,18 +24,27 @@ class Committer:
             self._task = asyncio.create_task(self._drain())
 
     async def _drain(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._waiting:
             batch, self._waiting = self._waiting, []
             failure = None
             try:
-                await loop.run_in_executor(self._thread, self._store.commit, [w for w, _ in batch])
+                await self._commit([write for write, _ in batch])
             except Exception as error:
                 # Writes that are waiting may build on those that failed.
                 failure, batch, self._waiting = error, batch + self._waiting, []
             for _, outcome in batch:
                 outcome(failure)
         self._task = None
+
+    async def _commit(self, writes: list[Write]) -> None:
+        loop = asyncio.get_running_loop()
+        # A thread and a busy event loop fight over the GIL at every statement, which costs more
+        # than small statements do. The wait for the disk is always the thread's.
+        if all(write.light for write in writes):
+            self._store.stage(writes)
+        else:
+            await loop.run_in_executor(self._thread, self._store.stage, writes)
+        await loop.run_in_executor(self._thread, self._store.commit)
 
     async def close(self) -> None:
         if self._task is not None:

@@ -81,12 +81,12 @@ class Engine:
         return rows[np.lexsort([*rows.select(present).T, rows.times])]
 
     def _block(self, rows: Readings, step: int) -> Block:
-        channels, stds, inputs = self.layout
+        layout = self.layout
         return Block(
             self.clock.instant(rows.times),
-            rows.select(channels),
-            self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(stds),
-            rows.select(inputs),
+            rows.select(layout.channels),
+            self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(layout.stds),
+            rows.select(layout.inputs),
             step or self.clock.grid,
         )
 

@@ -74,7 +74,7 @@ def predict(
     engine = snapshot.engine
     budget.hold(table.rows * engine.width)
     budget.afford(table.rows * engine.filter.row_cost)
-    intake = read_readings(table, Layout((), *engine.layout[1:]), query, None)
+    intake = read_readings(table, Layout((), engine.layout.stds, engine.layout.inputs), query, None)
     rows = snapshot.timed(intake, now)[0].by_time()
     if len(rows) and engine.clock.instant(rows.times.item(0)) < snapshot.newest:
         raise Invalid(

@@ -81,3 +81,11 @@ class Write(NamedTuple):
     drop_checkpoints: int | None = None  # those from this time on
     receipt: Receipt | None = None
     delete: bool = False
+
+    @property
+    def light(self) -> bool:
+        """Whether staging it takes only microseconds."""
+        if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1:
+            return False
+        size = len(self.session.model) + (len(self.blocks[0].data) if self.blocks else 0)
+        return size + (len(self.receipt.answer) if self.receipt else 0) < 8192

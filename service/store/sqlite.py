@@ -85,12 +85,21 @@ class Store:
             _log.error("The store could not be read: %s", error)
             raise Unavailable(f"The store could not be read ({error}). Try again.") from None
 
-    def commit(self, writes: Sequence[Write]) -> None:
-        """Put all of the writes on disk with one sync, or none of them. One thread at a time."""
-        try:
+    def stage(self, writes: Sequence[Write]) -> None:
+        """Make the changes in memory. Nothing else may write until `commit`."""
+        with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
             self._apply(writes)
+
+    def commit(self) -> None:
+        """Put all that is staged on disk with one sync, or none of it."""
+        with self._writing():
             self._writer.execute("COMMIT")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             _log.error("The store could not be written: %s", error)
             with suppress(apsw.Error):
@@ -134,7 +143,7 @@ class Store:
                 execute(f"DELETE FROM {table} WHERE session = ?", (key,))
 
     def _many(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:
-        """Many rows to a statement, since each statement waits its turn for the GIL."""
+        """Many rows to a statement, since each statement hands over the GIL and waits for it."""
         changes = 0
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
             some = rows[start : start + _ROWS_A_STATEMENT]
