@@ -76,7 +76,7 @@ class LinearFilter:
         cov = np.zeros((rows, n, n)) if record == Record.COVARIANCES else _NO_MATRICES
         trace = Trace(np.zeros(rows, np.bool_), columns[0], columns[1], columns[2], columns[3], cov)
         marks, numbers = carry.marks.copy(), carry.numbers.copy()
-        failed = passes.run(self._model, marks, numbers, block, trace, later)
+        failed = passes.run(self._model[:], marks, numbers, block[:], trace[:], later)
         if failed >= 0:
             raise DivergedError(failed)
         if len(cov) and (unknown := np.isnan(trace.mean)).any():

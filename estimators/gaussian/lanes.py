@@ -6,7 +6,7 @@ with zeros to a multiple of eight. LLVM lowers each operation to whatever the pr
 
 import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from llvmlite import ir
 from numba import extending, types
@@ -31,9 +31,11 @@ class Lanes(Protocol):
     def __truediv__(self, other: "Lanes | float") -> "Lanes": ...
 
 
-_Type: Any = type("LanesType", (types.Type,), {"__module__": __name__})
-LanesType = _Type
-_lanes = LanesType("Lanes")
+class LanesType(types.Type):
+    pass
+
+
+_lanes: Any = cast(Any, LanesType)("Lanes")
 
 
 @_numba.register_model(LanesType)

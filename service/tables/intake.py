@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown
 from service.readings import ID, SECOND, Layout, Readings
@@ -61,25 +62,31 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
         heading, column = found[name]
         least = 0.0 if name in layout.stds else -math.inf
         skipped += read_numbers(values[:, place], column, heading, least, skip)
-    identifiers = None if ids is None else read_identifiers(ids[1])
-    times, dates = np.full(table.rows, NEVER), False
-    if clock is not None:
-        unit = time_unit(clock[0], options.precision)
-        times, dates = read_times(clock[1], clock[0], unit, options.zone)
-    readings = Readings(times, names, values, identifiers, np.arange(table.rows))
-    newest = int(times.argmax()) if table.rows > 1 else 0
-    timed = table.rows > 0 and times.item(newest) != NEVER
-    if clock is not None and timed:
-        if now is not None and times.item(newest) > now + DAY:
-            hint = "" if dates else precision_hint(times[newest] / unit)
-            raise Invalid(
-                f"Row {newest + 1}, column {shown(clock[0])}: "
-                f"{time_text(times.item(newest), dates)} "
-                f"is more than a day ahead of the server's clock{hint or '. Check the device'}."
-            )
-        if table.rows > 1:
-            readings = _without_blank_rows(readings, clock[0])
-    return Intake(readings, timed, dates, headings.unused, {"bad_values": skipped} if skip else {})
+    identifiers, tags = None if ids is None else read_identifiers(ids[1]), np.arange(table.rows)
+    timing = None if clock is None else _read_clock(*clock, options, now)
+    times, dates = timing or (np.zeros(table.rows, np.int64), False)
+    readings = Readings(times, names, values, identifiers, tags)
+    if clock is not None and timing is not None and table.rows > 1:
+        readings = _without_blank_rows(readings, clock[0])
+    counts = {"bad_values": skipped} if skip else {}
+    return Intake(readings, timing is not None, dates, headings.unused, counts)
+
+
+def _read_clock(
+    heading: str, column: Column, options: Options, now: int | None
+) -> tuple[Ints, bool] | None:
+    """The times and whether they are dates, unless the whole column is blank."""
+    unit = time_unit(heading, options.precision)
+    times, dates = read_times(column, heading, unit, options.zone)
+    if not len(times) or (newest := times.item(row := int(times.argmax()))) == NEVER:
+        return None
+    if now is not None and newest > now + DAY:
+        hint = "" if dates else precision_hint(newest / unit)
+        raise Invalid(
+            f"Row {row + 1}, column {shown(heading)}: {time_text(newest, dates)} is more than "
+            f"a day ahead of the server's clock{hint or '. Check the device'}."
+        )
+    return times, dates
 
 
 def _without_blank_rows(readings: Readings, heading: str) -> Readings:

@@ -6,6 +6,7 @@ As in `cells`, `parse_time` is the rule, and the functions for a series only spe
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -26,6 +27,7 @@ DATE = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPELLINGS = 12
 _OUT_OF_RANGE = "is outside the years 1679 to 2260"
 
 
@@ -106,15 +108,20 @@ def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Se
     series = plain(series)
     if series.dtype == pl.String:
         series = series.str.strip_chars()
-        if match := DATE.fullmatch(series.drop_nulls().first() or ""):  # type: ignore[arg-type]
-            return _from_datetimes(_parse_like(series, match), zone), True
+        series = _where(series != "", series)
+        if _first_date(series):
+            return _from_texts(series, zone), True
     elif not series.dtype.is_numeric():
         return series.clear(len(series)).cast(pl.Int64), False
     return _from_counts(series, unit), False
 
 
+def _where(keep: pl.Series, series: pl.Series) -> pl.Series:
+    return pl.select(pl.when(keep).then(series)).to_series()
+
+
 def _within(series: pl.Series, limit: int) -> pl.Series:
-    return pl.select(pl.when(series.is_between(-limit, limit)).then(series)).to_series()
+    return _where(series.is_between(-limit, limit), series)
 
 
 def _from_counts(series: pl.Series, unit: int) -> pl.Series:
@@ -129,18 +136,49 @@ def _from_counts(series: pl.Series, unit: int) -> pl.Series:
     return pl.select(nanoseconds.cast(pl.Int64)).to_series()
 
 
-def _parse_like(texts: pl.Series, first: re.Match[str]) -> pl.Series:
-    """Parse the cells spelled as the first is. Polars alone is laxer, and wraps far years."""
-    _, gap, minute, second, _, offset = first.groups()
+def _first_date(texts: pl.Series) -> re.Match[str] | None:
+    return DATE.fullmatch(str(texts.drop_nulls().first()))
+
+
+def _from_texts(texts: pl.Series, zone: ZoneInfo | None) -> pl.Series:
+    """Polars is seven times quicker with a fixed spelling, so take the few there are in turn."""
+    times = texts.clear(len(texts)).cast(pl.Int64)
+    for _ in range(_SPELLINGS):
+        if not (first := _first_date(texts)):
+            break
+        shape, spelling, offset = _spelling(first)
+        alike = texts.str.contains(shape)
+        dates = _where(alike, texts).str.to_datetime(
+            spelling, time_unit="ns", strict=False, cache=False
+        )
+        found = _from_datetimes(dates, zone) if offset is None else dates.to_physical() - offset
+        times, texts = times.fill_null(pl.lit(found)), _where(~alike, texts)
+    return times
+
+
+def _spelling(date: re.Match[str]) -> tuple[str, str, int | None]:
+    """A pattern and a format for dates written like this one, and its offset in nanoseconds.
+
+    The pattern is needed because Polars alone is laxer than the rule, and wraps far years.
+    """
+    _, gap, minute, second, fraction, offset = date.groups()
     shape, spelling = r"^(1[7-9]|2[01])[0-9]{2}-[0-9]{2}-[0-9]{2}", "%Y-%m-%d"
     if minute:
         shape, spelling = shape + gap + "[0-9]{2}:[0-9]{2}", spelling + gap + "%H:%M"
     if second:
-        shape, spelling = shape + r":[0-5][0-9](\.[0-9]+)?", spelling + ":%S%.f"
-    if offset:
-        shape, spelling = shape + "(Z|[+-][01][0-9](:?[0-5][0-9])?)", spelling + "%#z"
-    alike = pl.select(pl.when(texts.str.contains(shape + "$")).then(texts)).to_series()
-    return alike.str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
+        shape, spelling = shape + ":[0-5][0-9]", spelling + ":%S"
+    if fraction and len(fraction) in (3, 6, 9):
+        shape, spelling = shape + rf"\.[0-9]{{{len(fraction)}}}", spelling + f".%{len(fraction)}f"
+    elif fraction:
+        shape, spelling = shape + r"\.[0-9]+", spelling + "%.f"
+    if not offset:
+        return shape + "$", spelling, None
+    end = date.string[date.start(6) - date.string.endswith(" " + offset) :]
+    try:
+        shift = -parse_time(f"1970-01-01T00:00{offset}", SECOND, None)[0]
+    except ValueError:
+        return "^$", spelling, None
+    return shape + end.replace("+", r"\+") + "$", spelling + end, shift
 
 
 def _from_datetimes(series: pl.Series, zone: ZoneInfo | None) -> pl.Series:
@@ -167,7 +205,12 @@ def date_text(time: int) -> str:
     """RFC 3339 in UTC, with 0, 3, 6 or 9 decimals."""
     whole, fraction = divmod(time, SECOND)
     decimals = f".{fraction:09}".removesuffix("000").removesuffix("000") if fraction else ""
-    return f"{(_EPOCH + timedelta(seconds=whole)).isoformat()[:19]}{decimals}Z"
+    return f"{_second_text(whole)}{decimals}Z"
+
+
+@lru_cache(maxsize=64)
+def _second_text(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat()[:19]
 
 
 def time_text(time: int, dates: bool) -> str:

@@ -1,6 +1,7 @@
 """The entry points that Python calls."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,16 +22,20 @@ from estimators.gaussian.belief import (
 from estimators.gaussian.factor import Factor, Scratch, new_scratch, triangularize_stack
 from estimators.gaussian.rows import clear, copy_out, copy_rows
 
+# Numba works out a plain tuple's type in half the time of a named one's, at every call.
+Fields = tuple[Any, ...]
+
 
 @entry
 def run(
-    model: Model, marks: Ints, numbers: Floats, block: Block, trace: Trace, later: Floats
+    arrays: Fields, marks: Ints, numbers: Floats, rows: Fields, outputs: Fields, later: Floats
 ) -> int:
     """Advance a carry in place, and smooth too if `later` has a place for each part.
 
     The carry's numbers are a belief per part, then the held inputs. Returns the row at which the
     estimate overflowed, or −1.
     """
+    model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
     parts, n, width = model.generator.shape
     size = parts * (HEAD + 2 * n) * width
     states, held = numbers[:size].reshape((parts, HEAD + 2 * n, width)), numbers[size:]
