@@ -11,7 +11,7 @@ from tests.server import running, serving
 TREND = {"kind": "trend", "channels": ["y"]}
 TREND |= {"measurement_std": MEASUREMENT_STD, "process_std": PROCESS_STD}
 SESSIONS, CONNECTIONS = 1000, 64
-# Long enough for Estimand to compact most sessions' logs while it is being timed.
+# Long enough for each session to fill several blocks of the log.
 SECONDS = {"POST": 20, "GET": 5}
 
 

@@ -42,10 +42,10 @@ def client(serve):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    """A few dozen rows then cross many checkpoints and compactions."""
+    """A few dozen rows then cross many checkpoints and blocks."""
     monkeypatch.setattr(engine, "_CHUNK_LEAST", 5)
     monkeypatch.setattr(engine, "_CHUNK_MOST", 5)
-    monkeypatch.setattr(timeline, "_LOOSE_BLOCKS", 2)
+    monkeypatch.setattr(timeline, "_TAIL_BYTES", 60)
 
 
 @pytest.fixture

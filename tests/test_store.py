@@ -102,9 +102,9 @@ def test_checkpoints_of_other_code_are_rebuilt(serve, tmp_path, monkeypatch):
     assert execute(path, "SELECT count(*) FROM checkpoints WHERE code LIKE '%other'") == [(7,)]
 
 
-def test_single_rows_are_compacted(serve, tmp_path):
+def test_single_rows_share_blocks(serve, tmp_path):
     with serve() as client:
         create(client, LEVEL)
         for t in range(300):
             post(client, {"t": t, "y": 1})
-    assert execute(tmp_path / "estimand.db", "SELECT count(*) FROM blocks")[0][0] <= 172
+    assert execute(tmp_path / "estimand.db", "SELECT count(*) FROM blocks") == [(5,)]

@@ -11,7 +11,7 @@ from service.readings import EARLIEST, SECOND, Readings
 from service.sessions.clock import series
 from service.sessions.columns import Run
 from service.sessions.engine import Engine, Replay
-from service.store.records import Session
+from service.store.records import Session, StoredBlock
 from service.store.view import View
 from service.tables.intake import Intake
 from service.tables.times import date_text, seconds_text
@@ -51,7 +51,7 @@ class Snapshot(Source):
 
     carry: Carry
     open_rows: int = 0  # after the last checkpoint
-    loose_blocks: int = 0  # written since the tail was last compacted
+    tail: StoredBlock | None = None  # the last block, while it has room to grow
     _state: bytes | None = None
 
     @property

@@ -1,6 +1,6 @@
 """Changes to a session's log. Each returns the next snapshot and its write, and commits nothing.
 
-Rows in order go on the end as a block of their own. Everything else is one operation: rewind to
+Rows in order go on the end of the last block. Everything else is one operation: rewind to
 a checkpoint, put other rows in place of a span of blocks, and replay.
 """
 
@@ -17,9 +17,8 @@ from service.sessions.snapshot import Snapshot, Source
 from service.store.records import Session, StoredBlock, Write
 from service.store.view import View
 
-# The tail is compacted after this many small blocks, or up to twice as many. Spreading it by
-# session keeps a fleet that reports in step from compacting all at once.
-_LOOSE_BLOCKS = 128
+# The disk writes whole pages, so growing a block this small costs no more than adding another.
+_TAIL_BYTES = 1024
 
 
 class Change(NamedTuple):
@@ -54,11 +53,8 @@ def reopen(source: Source, view: View, budget: Budget) -> Change:
     resume, carry = source.rewind(view, LATEST)
     pieces = view.readings(session.id, resume, LATEST)
     replay = source.engine.replay(carry, pieces, budget)
-    loose = view.count_blocks(
-        session.id, replay.checkpoints[-1].through if replay.checkpoints else resume
-    )
     write = Write(session, session.version, (), replay.checkpoints, drop_checkpoints=resume)
-    return Change(Snapshot(session, source.engine, replay.carry, replay.open_rows, loose), write)
+    return Change(Snapshot(session, source.engine, replay.carry, replay.open_rows), write)
 
 
 def replace_model(old: Snapshot, engine: Engine, view: View, budget: Budget) -> Change:
@@ -67,9 +63,7 @@ def replace_model(old: Snapshot, engine: Engine, view: View, budget: Budget) -> 
     replay = engine.replay(engine.filter.start(), pieces, budget)
     session = old.session._replace(version=old.session.version + 1, model=engine.text)
     write = Write(session, old.session.version, (), replay.checkpoints, drop_checkpoints=EARLIEST)
-    return Change(
-        Snapshot(session, engine, replay.carry, replay.open_rows, old.loose_blocks), write
-    )
+    return Change(Snapshot(session, engine, replay.carry, replay.open_rows), write)
 
 
 def unchanged(old: Snapshot) -> Change:
@@ -93,13 +87,14 @@ def append(old: Snapshot, arrival: Arrival, budget: Budget) -> Added | None:
     if (
         engine.clock.instant(rows.times.item(0)) <= old.newest
         or old.open_rows + len(rows) > engine.chunk_rows
-        or old.loose_blocks >= _LOOSE_BLOCKS + old.session.id % _LOOSE_BLOCKS
     ):
         return None
     replay = engine.replay(old.carry, [rows], budget, arrival.record)
     session = _next(old, replay.carry, arrival)
-    new = Snapshot(session, engine, replay.carry, old.open_rows + len(rows), old.loose_blocks + 1)
-    write = Write(session, old.session.version, (StoredBlock.of(rows),))
+    block = StoredBlock.of(rows) if old.tail is None else old.tail.followed_by(rows)
+    tail = block if block.size < _TAIL_BYTES else None
+    new = Snapshot(session, engine, replay.carry, old.open_rows + len(rows), tail)
+    write = Write(session, old.session.version, (block,))
     return Added(Change(new, write), len(rows), 0, replay)
 
 
@@ -151,5 +146,4 @@ def _splice(
     session = _next(old, replay.carry, arrival)
     blocks = tuple(map(StoredBlock.of, engine.chunks([rows])))
     write = Write(session, old.session.version, blocks, replay.checkpoints, span, resume)
-    loose = 0 if span[1] == LATEST else old.loose_blocks
-    return Change(Snapshot(session, engine, replay.carry, replay.open_rows, loose), write), replay
+    return Change(Snapshot(session, engine, replay.carry, replay.open_rows), write), replay

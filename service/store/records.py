@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from service.errors import TooLarge
-from service.readings import Readings
+from service.readings import Readings, join
 
 _LARGEST_BLOCK = 900 * 2**20
 
@@ -32,15 +32,24 @@ class StoredBlock(NamedTuple):
 
     @staticmethod
     def of(rows: Readings) -> "StoredBlock":
-        data = rows.times.astype("<i8", copy=False).tobytes()
-        data += rows.values.astype("<f8", copy=False).tobytes()
         ids = None if rows.ids is None else orjson.dumps(rows.ids.tolist()).decode()
-        if len(data) + len(ids or "") > _LARGEST_BLOCK:
-            raise TooLarge(
-                "The rows at one time would take over 900 MiB. Give them their own times."
-            )
         names = orjson.dumps(rows.names).decode()
-        return StoredBlock(rows.times.item(0), rows.times.item(-1), names, data, ids)
+        data = b"".join(_packed(rows))
+        block = StoredBlock(rows.times.item(0), rows.times.item(-1), names, data, ids)
+        if block.size > _LARGEST_BLOCK:
+            raise TooLarge("The rows at one time would take over 900 MiB. Give each its own time.")
+        return block
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + len(self.ids or "")
+
+    def followed_by(self, rows: Readings) -> "StoredBlock":
+        if rows.ids is not None or self.ids or orjson.dumps(rows.names).decode() != self.names:
+            return StoredBlock.of(join([self.readings(), rows]))
+        (times, values), cut = _packed(rows), len(self.data) // (len(rows.names) + 1)
+        data = b"".join((self.data[:cut], times, self.data[cut:], values))
+        return StoredBlock(self.first, rows.times.item(-1), self.names, data, None)
 
     def readings(self) -> Readings:
         names = tuple(orjson.loads(self.names))
@@ -49,6 +58,12 @@ class StoredBlock(NamedTuple):
         ids = None if self.ids is None else np.array(orjson.loads(self.ids), dtype=object)
         values = numbers[count:].reshape(count, len(names))
         return Readings(numbers[:count].view("<i8"), names, values, ids)
+
+
+def _packed(rows: Readings) -> tuple[bytes, bytes]:
+    return rows.times.astype("<i8", copy=False).tobytes(), rows.values.astype(
+        "<f8", copy=False
+    ).tobytes()
 
 
 class Checkpoint(NamedTuple):
@@ -75,7 +90,7 @@ class Write(NamedTuple):
 
     session: Session  # as it is afterwards
     expected: int | None  # the version before, or None for a new session
-    blocks: tuple[StoredBlock, ...] = ()
+    blocks: tuple[StoredBlock, ...] = ()  # each replaces any that starts at the same time
     checkpoints: tuple[Checkpoint, ...] = ()
     drop_blocks: tuple[int, int] | None = None  # those that start in this span
     drop_checkpoints: int | None = None  # those from this time on
@@ -87,5 +102,5 @@ class Write(NamedTuple):
         """Whether staging it takes only microseconds."""
         if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1:
             return False
-        size = len(self.session.model) + (len(self.blocks[0].data) if self.blocks else 0)
+        size = len(self.session.model) + (self.blocks[0].size if self.blocks else 0)
         return size + (len(self.receipt.answer) if self.receipt else 0) < 8192

@@ -22,6 +22,10 @@ _UPDATE = (
     "UPDATE sessions SET version = column2, model = column4, count = column5, dates = column6, "
     "stamped = column7 FROM ({}) WHERE id = column1 AND version = column8"
 )
+_PUT_BLOCKS = (
+    "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
+    "names = excluded.names, data = excluded.data, ids = excluded.ids"
+)
 _log = logging.getLogger("estimand")
 
 
@@ -56,7 +60,9 @@ class Store:
         self._writer.pragma("fullfsync", True)
         self._writer.pragma("temp_store", "memory")
         self._writer.pragma("cache_size", -32 * 1024)
-        self._writer.pragma("journal_size_limit", 64 * 2**20)
+        # Copying the log into the file stalls a commit, so let it reach 64 MiB first.
+        self._writer.pragma("wal_autocheckpoint", 16_384)
+        self._writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(self._writer, version)
 
     def close(self) -> None:
@@ -130,8 +136,8 @@ class Store:
                 execute(query, (key, write.drop_checkpoints))
         if self._many(_UPDATE, [(*new, old) for new, old in changed.values()]) != len(changed):
             raise apsw.ConstraintError("a session changed underneath this process")
-        blocks = [(w.session.id, *block) for w in writes for block in w.blocks]
-        self._many("INSERT INTO blocks {}", blocks)
+        blocks = {(w.session.id, b.first): (w.session.id, *b) for w in writes for b in w.blocks}
+        self._many(_PUT_BLOCKS, list(blocks.values()))
         checkpoints = [(w.session.id, self._code, *c) for w in writes for c in w.checkpoints]
         self._many("INSERT INTO checkpoints {}", checkpoints)
         if receipts := [(w.session.id, *w.receipt) for w in writes if w.receipt]:

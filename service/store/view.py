@@ -70,10 +70,6 @@ class View:
         )
         return None if oldest is None else (oldest, newest)
 
-    def count_blocks(self, session: int, first: int) -> int:
-        query = "SELECT count(*) FROM blocks WHERE session = ? AND first >= ?"
-        return int(self._one(query, session, first)[0])
-
     def checkpoint_before(self, session: int, time: int) -> Checkpoint | None:
         row = self._one(
             "SELECT through, carry, code FROM checkpoints WHERE session = ? AND through < ? "

@@ -142,18 +142,24 @@ def _first_date(texts: pl.Series) -> re.Match[str] | None:
 
 def _from_texts(texts: pl.Series, zone: ZoneInfo | None) -> pl.Series:
     """Polars is seven times quicker with a fixed spelling, so take the few there are in turn."""
-    times = texts.clear(len(texts)).cast(pl.Int64)
-    for _ in range(_SPELLINGS):
-        if not (first := _first_date(texts)):
-            break
+    found: list[pl.Series] = []
+    while len(found) < _SPELLINGS and (first := _first_date(texts)):
         shape, spelling, offset = _spelling(first)
-        alike = texts.str.contains(shape)
-        dates = _where(alike, texts).str.to_datetime(
-            spelling, time_unit="ns", strict=False, cache=False
+        alike = pl.first().str.contains(shape)
+        dates = (
+            pl.when(alike)
+            .then(pl.first())
+            .str.to_datetime(spelling, time_unit="ns", strict=False, cache=False)
         )
-        found = _from_datetimes(dates, zone) if offset is None else dates.to_physical() - offset
-        times, texts = times.fill_null(pl.lit(found)), _where(~alike, texts)
-    return times
+        # The streaming engine works on every core.
+        query = (
+            texts.to_frame("text").lazy().select(dates=dates, rest=pl.when(~alike).then(pl.first()))
+        )
+        parsed, texts = query.collect(engine="streaming").get_columns()
+        found.append(
+            _from_datetimes(parsed, zone) if offset is None else parsed.to_physical() - offset
+        )
+    return pl.select(pl.coalesce(found)).to_series()
 
 
 def _spelling(date: re.Match[str]) -> tuple[str, str, int | None]:
