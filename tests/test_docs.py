@@ -1,0 +1,47 @@
+"""The examples in the README and the manual, run as printed against a real server."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from service.settings import Settings
+from tests.server import ROOT, serving
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def curl_is_recent():
+    if not shutil.which("curl"):
+        return False
+    return "--json" in subprocess.check_output(["curl", "--help", "all"], text=True)
+
+
+@pytest.mark.skipif(not curl_is_recent(), reason="needs curl 7.82 or later")
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
+def test_examples_run_and_print_what_is_shown(page, tmp_path):
+    strict = 'set -e; curl() { command curl -sS --fail-with-body --noproxy "*" "$@"; echo; }\n'
+    with serving(tmp_path / "s.db") as (_, client):
+        script = "".join(blocks(page, "sh")).replace("localhost:8000", str(client.base_url))
+        result = subprocess.run(
+            ["sh", "-c", strict + script], cwd=ROOT, capture_output=True, text=True
+        )
+    assert result.returncode == 0, result.stdout[-1000:] + result.stderr
+    for shown in map(json.loads, blocks(page, "json")):
+        printed = json.loads(result.stdout.splitlines()[-1])
+        assert shown.keys() == printed.keys()
+        assert np.array(shown.pop("cov")) == pytest.approx(np.array(printed["cov"]), rel=0.01)
+        for key, value in shown.items():
+            assert value == pytest.approx(printed[key], rel=0.01)
+
+
+def test_every_setting_is_in_the_manual():
+    named = set(re.findall(r"ESTIMAND_(\w+)", (ROOT / "docs" / "operating.md").read_text()))
+    assert named == {name.upper() for name in Settings.model_fields}
