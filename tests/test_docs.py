@@ -39,7 +39,8 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
         assert shown.keys() == printed.keys()
         assert np.array(shown.pop("cov")) == pytest.approx(np.array(printed["cov"]), rel=0.01)
         for key, value in shown.items():
-            assert value == pytest.approx(printed[key], rel=0.01)
+            rounded = isinstance(value, dict | float)
+            assert value == (pytest.approx(printed[key], rel=0.01) if rounded else printed[key])
 
 
 def test_every_setting_is_in_the_manual():
