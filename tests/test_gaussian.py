@@ -228,7 +228,22 @@ def test_a_billion_missed_steps():
     assert_allclose(trace.cov[-1], [[sums[0], sums[1]], [sums[1], k]], rtol=1e-13)
 
 
+@pytest.mark.parametrize("gap", [2000, 10_000, 25_000, 40_000, 10**9])
+def test_an_unstable_model_recovers_after_any_gap(gap):
+    """So long a gap leaves the two pairs of readings all but independent."""
+    built, block = build(1.01, 1, 1, 1), rows([1, 2, 3, 4], [1, 2, 2 + gap, 3 + gap])
+    variance = 1.01**2 + 1
+
+    trace, smoothed = run(built, block)[1], smooth(built, block)
+
+    last = (1.01 * 3 + variance * 4) / (variance + 1)
+    assert_allclose(trace.mean[2:, 0], [3, last], rtol=1e-8)
+    assert_allclose(trace.std[2:, 0] ** 2, [1, variance / (variance + 1)], rtol=1e-8)
+    assert_allclose(smoothed.mean[2], (3 + 1.01 * 4 / 2) / (1 + 1.01**2 / 2), rtol=1e-8)
+    assert np.isfinite(smoothed.mean).all()
+
+
 def test_overflow_names_its_row():
     with pytest.raises(DivergedError) as raised:
-        run(build(2, 1, 1, 1), rows([1, 2, 3], [1, 2, 5000]))
+        run(build(1, 1e150, 1e100, 1, [0], [[1]]), rows([np.nan, np.nan, 3]))
     assert raised.value.row == 2

@@ -15,6 +15,8 @@ from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN
 from estimators.gaussian.lanes import LANES
 from estimators.gaussian.transition import NODES, REACH, TERMS
 
+# Seconds a row, under which no gaps can make a block slow.
+_CHEAP = 2e-6
 _NO_ROWS = np.empty((0, 0))
 _NO_MATRICES = np.empty((0, 0, 0))
 
@@ -47,7 +49,20 @@ class LinearFilter:
         self._shape, self._size = beliefs.shape, beliefs.size
         numbers = np.append(beliefs, np.zeros(model.control.shape[1]))
         self._start = Carry(np.array([NEVER, 0, NEVER]), numbers)
-        self.row_cost = 1e-9 * (len(parts) * (15 * n + n**3 / 10) + self._channels * n * n / 10)
+        self.row_cost: float = 1e-9 * (
+            len(parts) * (15 * n + n**3 / 10) + self._channels * n * n / 10
+        )
+
+    def cost(self, block: Block) -> float:
+        rows, model = len(block.times), self._model
+        if self.row_cost < _CHEAP or (model.discrete and not block.step):
+            return rows * self.row_cost
+        # Each change of gap works out a new transition, and each doubling costs about a row.
+        gaps = np.diff(block.times.astype(np.float64))
+        gaps = gaps[(gaps > 0) & ~np.isclose(gaps, np.roll(gaps, 1), rtol=0, atol=1e4)]
+        reach = block.step if model.discrete else model.span * model.time_unit
+        doublings = np.log2(np.maximum(gaps / reach, 1)).sum() * (model.discrete or not model.ends)
+        return float(rows + len(gaps) * model.nodes.shape[1] + doublings) * self.row_cost
 
     def start(self) -> Carry:
         return self._start

@@ -79,6 +79,9 @@ class Filter(Protocol):
     def row_cost(self) -> float:
         """Roughly the least time that a row takes, in seconds."""
 
+    def cost(self, block: Block) -> float:
+        """The same for a whole block, counting what its gaps add."""
+
     def start(self) -> Carry:
         """The carry before any row."""
 

@@ -2,7 +2,7 @@
 
 A belief is a mean, a triangular covariance factor, and the directions that are still wholly
 unknown. Readings are absorbed one number at a time, with sensor row h and noise variance r. An
-update changes the covariance and sets the gain; the caller then adds gain·innovation to the mean.
+update changes the covariance and sets the gain; `absorb` then moves the mean.
 """
 
 from typing import NamedTuple
@@ -24,7 +24,17 @@ from estimators.gaussian.factor import (
     variances,
 )
 from estimators.gaussian.lanes import LANES, load, store, zeros
-from estimators.gaussian.rows import ROUNDING, add, blend, clear, combine, copy, dot, magnitude
+from estimators.gaussian.rows import (
+    ROUNDING,
+    add,
+    beyond_rounding,
+    blend,
+    clear,
+    combine,
+    copy,
+    dot,
+    magnitude,
+)
 from estimators.gaussian.transition import Dynamics, Transition
 
 # Rows of the array that holds a belief. The directions of the factor and the unknown ones follow.
@@ -145,6 +155,51 @@ def update(belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, 
             pulled = pulled + direction * pull[k]
         store(gain, c, pulled * inverse)
     return s
+
+
+@inline
+def absorb(
+    belief: Belief, h: Floats, y: float, r: float, precision: float, gain: Floats, n: int
+) -> float:
+    """Move the mean by gain·innovation, and return the innovation. `precision` is 1/s."""
+    e = y - dot(h, belief.mean, n)
+    add(belief.mean, gain, e, n)
+    if e * e > 1e8 * (y * y + r):
+        _refine(belief.mean, h, y - r * precision * e, gain, n)
+    return e
+
+
+@kernel
+def _refine(mean: Floats, h: Floats, target: float, gain: Floats, n: int) -> None:
+    """A prediction that dwarfs its reading rounds the reading's digits away. Put them back."""
+    along = dot(h, gain, n)
+    if along > 0.5:
+        for _ in range(20):
+            miss = beyond_rounding(target - dot(h, mean, n), magnitude(h, mean, n))
+            if miss == 0:
+                break
+            add(mean, gain, miss / along, n)
+
+
+@inline
+def extent(belief: Belief, n: int) -> float:
+    """A rough size of the belief's numbers, which is NaN if any is."""
+    size = 0.0
+    for i in range(n):
+        size += abs(belief.mean[i]) + belief.factor.weights[i]
+    return size
+
+
+@kernel
+def forget(belief: Belief, n: int) -> None:
+    """Make every state unknown."""
+    clear(belief.mean, n)
+    clear(belief.factor.weights, n)
+    for k in range(n):
+        clear(belief.factor.directions[k], n)
+        clear(belief.unknown[k], n)
+        belief.factor.directions[k, k] = belief.unknown[k, k] = 1.0
+    belief.tally[UNKNOWN] = n
 
 
 @kernel

@@ -9,11 +9,10 @@ import math
 from estimators.arrays import Floats
 from estimators.compiled import kernel
 from estimators.gaussian import diffuse
-from estimators.gaussian.belief import Belief, rank, update, update_unknown, variance_along
+from estimators.gaussian.belief import Belief, absorb, rank, update, update_unknown, variance_along
 from estimators.gaussian.evidence import Evidence, decorrelate
 from estimators.gaussian.factor import TINY, Factor, Scratch, deviations, triangularize_singular
 from estimators.gaussian.rows import (
-    add,
     beyond_rounding,
     clear,
     copy,
@@ -145,8 +144,9 @@ def apply_later(
             break
         _swap(later, spent, best, n)
         update_unknown(belief, H[spent], r[spent], gain, scratch, n)
-        add(belief.mean, gain, y[spent] - dot(H[spent], belief.mean, n), n)
+        absorb(belief, H[spent], y[spent], r[spent], 0.0, gain, n)
         spent += 1
     for k in range(spent, count):
-        update(belief, H[k], r[k], gain, scratch, n)
-        add(belief.mean, gain, y[k] - dot(H[k], belief.mean, n), n)
+        s = update(belief, H[k], r[k], gain, scratch, n)
+        if s != 0:
+            absorb(belief, H[k], y[k], r[k], 1 / s, gain, n)

@@ -1,5 +1,7 @@
 """The smoother's pass back through a journal, for one part of a model."""
 
+import math
+
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
 from estimators.filters.kalman.layout import Journal, Model, Work, dynamics_of, record
@@ -43,7 +45,9 @@ def smooth_part(
         count = compress(evidence, count + journal.used[t], n)
         resolved += journal.spent[t]
         gap = journal.gaps[t]
-        if gap > 0 and count > 0:
+        if gap == math.inf:
+            count = resolved = 0
+        elif gap > 0 and count > 0:
             if gap != spanned:
                 span_gap(work.stepper, dynamics, gap, scratch, n)
                 spanned = gap

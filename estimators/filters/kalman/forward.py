@@ -31,7 +31,10 @@ from estimators.gaussian.belief import (
     HEAD,
     LIKELIHOOD,
     Belief,
+    absorb,
     belief_in,
+    extent,
+    forget,
     predict_covariance,
     predict_mean,
     rank,
@@ -57,6 +60,7 @@ from estimators.gaussian.transition import Dynamics, span_gap
 LOG_TWO_PI = math.log(2 * math.pi)
 # An exact reading agrees with an exact belief if they differ by less than this share.
 AGREEMENT = 1e-9
+VAST = 1e250
 
 
 @inline
@@ -187,7 +191,7 @@ def _weigh(belief: Belief, j: int, work: Work, n: int) -> tuple[bool, bool]:
         return True, True
     s = update(belief, h, r, gain, work.scratch, n)
     work.by_channel[PRECISION, j] = 1 / s
-    work.by_channel[NORMALIZER, j] = LOG_TWO_PI + math.log(s)
+    work.by_channel[NORMALIZER, j] = LOG_TWO_PI + math.log(s) if s < math.inf else np.nan
     return s != 0, False
 
 
@@ -226,6 +230,12 @@ def filter_part(
             copy_factor(work.previous, belief.factor, n)
             if gap > 0:
                 predict_covariance(belief, dynamics, step, scratch, n)
+        if gap > 0 and not extent(belief, n) < VAST:
+            # An unstable model has outgrown floating point. Refusing the row would refuse every
+            # later one too, and so wide a belief says nothing anyway.
+            forget(belief, n)
+            gap, repeat, steady = math.inf, False, False
+        if not repeat:
             _spread(belief, sensors, work, n, m)
         _score(belief, sensors, block, t, trace, work, n, m)
         if count > 1 and len(sensors.correlation):
@@ -239,21 +249,22 @@ def filter_part(
                 trace.outlier[t] |= _contradicts(h, y, belief.mean, sensors, block.values[t], n)
                 steady = False
                 continue
-            e = y - dot(h, belief.mean, n)
-            add(belief.mean, work.gains[j], e, n)
-            surprise = by_channel[NORMALIZER, j] + e * by_channel[PRECISION, j] * e
+            r, precision = evidence.variances[j], by_channel[PRECISION, j]
+            e = absorb(belief, h, y, r, precision, work.gains[j], n)
+            surprise = by_channel[NORMALIZER, j] + e * precision * e
             belief.tally[LIKELIHOOD] -= surprise / 2
             if len(journal.gaps):
                 reading = journal.readings[t, journal.used[t]]
                 copy(reading, h, n)
-                reading[-2], reading[-1] = y, evidence.variances[j]
+                reading[-2], reading[-1] = y, r
                 journal.used[t] += 1
                 journal.spent[t] += spent
         if not repeat:
             steady = steady and same_to_rounding(belief.factor, work.previous, n)
             if steady:
                 copy_factor(belief.factor, work.previous, n)
-        if _overflowed(belief, n):
+        # The likelihood alone may overflow, to minus infinity.
+        if not (math.isfinite(extent(belief, n)) and belief.tally[LIKELIHOOD] < math.inf):
             return t
         if len(journal.gaps):
             copy_rows(journal.states[t], work.state, HEAD + n + rank(belief), n)
@@ -262,11 +273,3 @@ def filter_part(
         else:
             record(belief, trace, t, part * n, repeat, work, n)
     return -1
-
-
-@inline
-def _overflowed(belief: Belief, n: int) -> bool:
-    check = belief.tally[LIKELIHOOD]
-    for i in range(n):
-        check += belief.mean[i] + belief.factor.weights[i]
-    return not math.isfinite(check)

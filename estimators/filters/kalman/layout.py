@@ -70,7 +70,7 @@ class Journal(NamedTuple):
     """What the forward pass leaves for the backward pass, by row. It has no rows when filtering."""
 
     states: Floats
-    gaps: Floats
+    gaps: Floats  # infinite where the belief was forgotten
     drifts: Floats
     readings: Floats  # those that were used: each a sensor row, then its value and variance
     used: Ints
