@@ -5,6 +5,7 @@ import io
 import json
 import stat
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -133,6 +134,15 @@ def test_a_computation_past_its_time_changes_nothing(serve):
         create(client, {**LEVEL, "step": 1})
         assert "ESTIMAND_MAX_SECONDS" in refused(upload(client, "y\n" + "1\n" * 1000))
         assert get(client, "state")["count"] == 0
+
+
+def test_uneven_gaps_in_a_large_stiff_model_count_against_the_time(serve):
+    model = {"kind": "linear", "derivative": (np.eye(60, k=1) - 1e100 * np.eye(60)).tolist()}
+    model |= {"observation": [[1] * 60], "process_std": 1, "measurement_std": 1}
+    with serve(max_seconds=0.5) as client:
+        create(client, model)
+        rows = "t,y0\n" + "".join(f"{t * t},1\n" for t in range(100))
+        assert "ESTIMAND_MAX_SECONDS" in refused(upload(client, rows))
 
 
 def test_overload_is_a_503(serve):

@@ -103,6 +103,7 @@ def test_a_discrete_model_steps_once_for_each_distinct_time(client):
     create(client, COUNTER, [{"t": t} for t in (10, 10, 50, 51, 90)])
     assert column(get(client, "history")["rows"], "x") == [1, 1, 2, 3, 4]
     assert column(paged(client, "history", every=2, limit=1), "x") == [1, 3]
+    assert column(ok(client.post(f"{S}/predict", json=[{}, {}]))["rows"], "x") == [5, 6]
     assert get(client, "state", at=70)["mean"]["x"] == 3
     assert get(client, "state", ahead=1000)["mean"]["x"] == 1004
     assert column(get(client, "forecast", steps=2, every=5)["rows"], "x") == [9, 14]
@@ -115,6 +116,8 @@ def test_a_step_rounds_times_and_fills_gaps(client):
     rows = get(client, "history")["rows"]
     assert [(row["t"], row["x"]) for row in rows] == [(10, 1), (10, 1), (50, 5)]
     assert column(get(client, "measurements")["rows"], "t") == [9, 12, 48]
+    assert get(client, "history", from_=11, to=49)["rows"] == []
+    assert paged(client, "history", from_=10, to=50, limit=1) == rows
     assert column(get(client, "history", every=2)["rows"], "x") == [1, 3, 5]
     assert get(client, "state", ahead=6) == get(client, "state", ahead="1m")
     assert post(client, {"y": None})["state"]["t"] == 60

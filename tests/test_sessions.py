@@ -5,7 +5,20 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.calls import CART, LEVEL, TREND, S, column, create, get, ok, paged, post, refused
+from tests.calls import (
+    CART,
+    LEVEL,
+    TREND,
+    S,
+    column,
+    create,
+    filtered,
+    get,
+    ok,
+    paged,
+    post,
+    refused,
+)
 
 ROWS = [{"t": t, "y": t * 2.0} for t in range(6)]
 
@@ -85,6 +98,7 @@ def test_bad_names_are_refused(client, name):
         ({**LEVEL, "step": "soon"}, "not a duration"),
         ({**LEVEL, "step": 0}, "nanosecond"),
         ({**CART, "derivative": 1}, "one of transition"),
+        ({**CART, "step": "60000d"}, "at most 500d"),
         ({**CART, "time_unit": "1h"}, "use step"),
         ({**CART, "observation": [[1, 0, 0]]}, "1 row(s) of 2"),
         ({**CART, "transition": []}, "2 row(s) of 2"),
@@ -160,12 +174,31 @@ def test_deleting_readings_needs_a_bound_and_includes_both_ends(client):
 
 
 def test_a_request_that_overflows_changes_nothing(client):
-    before = create(client, LEVEL, ROWS)["state"]
+    model = {"kind": "linear", "derivative": 0, "observation": 1e150, "channels": ["y"]}
+    create(
+        client, {**model, "process_std": 1e50, "measurement_std": 1}, [{"t": 0, "y": 1}, {"t": 2}]
+    )
+    before = get(client, "state"), get(client, "measurements")
     for t in (1.5, 9):
-        rows = [{"t": 8, "y": 1}, {"t": t, "y": 1e308}]
+        rows = [{"t": 10, "y": None}, {"t": t, "y": 1}]
         assert f"At time {t}" in refused(client.post(f"{S}/measurements", json=rows))
-    assert get(client, "state") == before
-    assert get(client, "measurements")["rows"] == ROWS
+    assert (get(client, "state"), get(client, "measurements")) == before
+
+
+def test_a_huge_first_reading_does_not_block_the_rest(client):
+    create(client, {**LEVEL, "measurement_std": 1e-10, "process_cov": 1e-20}, {"t": 0, "y": 1e150})
+    state = post(client, [{"t": t, "y": 1} for t in range(1, 500)])["state"]
+    assert (state["mean"], state["log_likelihood"]) == ({"y": pytest.approx(1)}, None)
+
+
+@pytest.mark.parametrize("channel", ["Y", "other"])
+def test_stored_columns_match_exactly_in_sessions_and_in_filter(client, channel):
+    create(client, LEVEL, ROWS)
+    model = {**CART, "states": ["y", "v"], "channels": [channel]}
+    for _ in range(2):
+        state = ok(client.put(S, json=model, params={"replace": True}))["state"]
+        assert filtered(client, model, {"session": "s"})["state"] == state
+        post(client, {channel: 1})
 
 
 def test_idle_sessions_leave_memory_and_come_back(serve):

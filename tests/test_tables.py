@@ -117,7 +117,7 @@ def test_cells_mean_the_same_alone_and_in_bulk(client):
 
 
 @pytest.mark.parametrize(
-    "cell", ["warm", "inf", "-Infinity", "1e999", "1_000", "0x10", "1,5", "\u0661"]
+    "cell", ["warm", "inf", "-Infinity", "1e999", "1e200", "1_000", "0x10", "1,5", "\u0661"]
 )
 def test_a_bad_cell_is_named_or_skipped(client, cell):
     create(client, LEVEL)
@@ -136,20 +136,20 @@ def test_a_bad_cell_is_named_or_skipped(client, cell):
     ("body", "media", "status", "message"),
     [
         ("", "text/csv", 422, "empty"),
-        ("t;y\n1;2", "text/csv", 422, "No usable column"),
+        ("t;y\n1;2", "text/csv", 422, "semicolons"),
         ("t,why\n1,2", "text/csv", 422, "?rename="),
         ("t,y,y\n1,2,3", "text/csv", 422, "2 columns are headed 'y'"),
         ("t,y (C),y (F)\n1,2,3", "text/csv", 422, "all match 'y'"),
-        ("t,y\n1,2,3", "text/csv", 422, "more fields"),
+        ("t,y\n1,2,3", "text/csv", 422, "line 2 has 3 cells"),
         ("t,y\n1,2\n,3", "text/csv", 422, "Row 2, column 't': the time is missing"),
         ("t,y,y_std\n1,2,-3", "text/csv", 422, "negative"),
-        (b"t,y\n1,\xff", "text/csv", 422, "UTF-8"),
+        (b"t,y\n1,\xff", "text/csv", 422, "line 2 is not UTF-8"),
         ("y\n1\n2", "text/csv", 422, "have no time"),
         ("{}", "application/json", 422, "No usable column"),
         ("[1, 2]", "application/json", 422, "Row 1"),
         ('{"y": 1', "application/json", 422, "not valid JSON"),
-        ('{"y": {"a": 1}}', "application/json", 422, "not a finite number"),
-        ('{"y": 1' + "0" * 400 + "}", "application/json", 422, "not a finite number"),
+        ('{"y": {"a": 1}}', "application/json", 422, "not a number"),
+        ('{"y": 1' + "0" * 400 + "}", "application/json", 422, "not a number"),
         ('{"columns": {"t": [1], "y": [1, 2]}}', "application/json", 422, "has 2 values"),
         ('{"y": 1}\n{', NDJSON, 422, "Line 2"),
         (b"\x1f\x8b\x08 damaged", "text/csv", 422, "gzip"),

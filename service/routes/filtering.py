@@ -1,6 +1,7 @@
 """Filtering a table with nothing stored."""
 
 import time
+from functools import partial
 from typing import Annotated, Any
 
 import orjson
@@ -12,10 +13,9 @@ from service.routes.reference import FILTER_BODY, answers
 from service.routes.replies import json_reply, sessions_of, table_reply, wanted_media
 from service.schemas.answers import Filtered
 from service.schemas.queries import FilterQuery
-from service.sessions import past
-from service.sessions.batch import filter_table
+from service.sessions.batch import filter_table, stored_table
 from service.sessions.budget import Budget
-from service.tables.formats import JSON, Upload, table_from_frame, table_from_json
+from service.tables.formats import JSON, Upload, table_from_json
 
 router = APIRouter(tags=["Filtering"])
 
@@ -48,10 +48,7 @@ async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) 
             raise Invalid(
                 "A session's readings have their times. Leave out ?precision= and ?time=."
             )
-        stored = await sessions.read(
-            str(data["session"]), lambda source, *at: past.measurements(source, past.Window(), *at)
-        )
-        table, now = table_from_frame(stored.frame, settings), None
+        table, now = await sessions.read(str(data["session"]), partial(stored_table, engine)), None
     else:
         table = await sessions.compute(table_from_json, data, settings)
     summary, frame = await sessions.compute(

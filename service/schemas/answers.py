@@ -35,7 +35,7 @@ class State(BaseModel):
     t: str | float | None = Field(description="The time of the estimate.")
     last_measured: str | float | None = Field(description="The newest row that had a value.")
     count: int = Field(description="Rows up to that time.")
-    log_likelihood: float = Field(description="Without readings spent on an unknown start.")
+    log_likelihood: float | None = Field(description="Without readings spent on an unknown start.")
 
 
 class Session(BaseModel):

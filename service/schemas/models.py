@@ -23,6 +23,9 @@ from service.schemas.values import (
     parse_duration,
 )
 
+# Rounding the latest time to a longer grid would leave the range of int64.
+_LONGEST_STEP = 500 * 86400 * SECOND
+
 
 class Names(NamedTuple):
     states: tuple[str, ...]
@@ -188,6 +191,8 @@ class Linear(GaussianSpec):
         states, channels, inputs = self.names()
         if self.discrete and self.time_unit is not None:
             raise Invalid("time_unit is for continuous models. With transition, use step.")
+        if self.discrete and self.step_length > _LONGEST_STEP:
+            raise Invalid("A discrete step can be at most 500d. Leave it out to take a step a row.")
         n, by_state = len(states), f"for each state ({listed(states)})"
         control = np.zeros((n, 0))
         if self.control is not None:

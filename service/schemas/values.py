@@ -18,7 +18,7 @@ from pydantic import (
 
 from service.errors import Invalid, listed, shown, suggestion
 from service.readings import LATEST
-from service.tables.cells import NUMBER
+from service.tables.cells import LARGEST, NUMBER
 from service.tables.times import UNITS
 
 _DURATION = re.compile(rf"(?P<count>{NUMBER.pattern}) ?(?P<unit>{'|'.join(UNITS)})?", re.ASCII)
@@ -86,8 +86,7 @@ def _check_duration(duration: float | str) -> float | str:
     return duration
 
 
-# The bound keeps every square, and so every variance, finite.
-Number = Annotated[float, Field(strict=True, ge=-1e150, le=1e150)]
+Number = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
 Vector = Annotated[
     Number | list[Number] | dict[str, Number],
     must_be("a number, a list of numbers, or an object of numbers by name (each within ±1e150)"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimators.arrays import Ints
 from service.errors import Invalid, shown
-from service.readings import LATEST, SECOND
+from service.readings import EARLIEST, LATEST, SECOND
 from service.schemas.values import parse_duration
 
 Time = TypeVar("Time", int, Ints)
@@ -40,10 +40,16 @@ class Clock:
 
     def earliest(self, time: int) -> int:
         """The first time that shares this one's instant."""
-        return max(self.instant(time) - self.grid // 2, -LATEST)
+        return max(self.instant(time) - self.grid // 2, EARLIEST)
 
     def latest(self, time: int) -> int:
         return min(self.instant(time) + max(self.grid - 1, 0) // 2, LATEST)
+
+    def rounding_into(self, first: int, last: int) -> tuple[int, int]:
+        """The span of times whose instants lie in this span."""
+        if self.grid and (first, last) != (EARLIEST, LATEST):
+            return self.earliest(first + -first % self.grid), self.latest(last - last % self.grid)
+        return first, last
 
     def length(self, parameter: str, text: str | None) -> int:
         """Nanoseconds in `ahead` or `every`, which count steps for a discrete model."""

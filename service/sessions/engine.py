@@ -110,13 +110,14 @@ class Engine:
             if rows is not None:
                 checkpoints.append(Checkpoint(rows.times.item(-1), carry.to_bytes()))
             rows = self.in_order(chunk)
-            budget.afford(len(rows) * self.filter.row_cost)
+            block = self._block(rows, step)
+            budget.afford(self.filter.cost(block))
             level = Record.ROWS if record and rows.tags is not None else Record.OUTLIERS
             if smoothed and (passed or level):
                 passed.append((carry, rows, level))
                 level = Record.OUTLIERS
             try:
-                carry, trace = self.filter.run(carry, self._block(rows, step), level)
+                carry, trace = self.filter.run(carry, block, level)
             except DivergedError as error:
                 raise _diverged(rows.times.item(error.row)) from None
             if rows.tags is not None and np.count_nonzero(trace.outlier):
@@ -142,8 +143,8 @@ def _tagged(rows: Readings, trace: Trace) -> tuple[Readings, Trace]:
 def _diverged(time: int) -> Invalid:
     return Invalid(
         f"At time {seconds_text(time)} ({date_text(time)}), the estimate grows past what a number "
-        "can hold. Nothing was changed. Look for a huge reading there, or a long gap in a model "
-        "that is unstable."
+        "can hold. Nothing was changed. Look for a reading or an accuracy near there that is far "
+        "out of scale with the model."
     )
 
 

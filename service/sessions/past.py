@@ -78,7 +78,7 @@ def state_at(source: Source, time: int, view: View, budget: Budget) -> bytes:
 
 def history(source: Source, window: Window, smoothed: bool, view: View, budget: Budget) -> Page:
     engine, key = source.engine, source.session.id
-    first, last = engine.clock.earliest(window.first), engine.clock.latest(window.last)
+    first, last = engine.clock.rounding_into(window.first, window.last)
     page = _capped(Window(first, last, window.limit), engine.width)
     count, following = _scan(source, page, view, budget, True)
     budget.hold(count * engine.width)
@@ -96,7 +96,7 @@ def history(source: Source, window: Window, smoothed: bool, view: View, budget: 
             yield from view.readings(key, last + 1, LATEST)
 
     replay = engine.replay(carry, pieces() if count else [], budget, True, smoothed)
-    return Page(source.run(replay).history(), following)
+    return Page(source.run(replay).history(), following and engine.clock.instant(following))
 
 
 def grid(

@@ -64,6 +64,8 @@ class Store:
         self._writer.pragma("wal_autocheckpoint", 16_384)
         self._writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(self._writer, version)
+        # From here on, only giving room back after a failure ever waits, and for a reader.
+        self._writer.set_busy_timeout(100)
 
     def close(self) -> None:
         while not self._readers.empty():
@@ -113,7 +115,6 @@ class Store:
             # On a full disk, give back the room that the failed write took in the log.
             with suppress(apsw.Error):
                 self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
-                self._writer.set_busy_timeout(100)
                 self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
             raise Unavailable(
                 f"The store could not be written ({error}). Send the request again shortly."
@@ -141,7 +142,12 @@ class Store:
         checkpoints = [(w.session.id, self._code, *c) for w in writes for c in w.checkpoints]
         self._many("INSERT INTO checkpoints {}", checkpoints)
         if receipts := [(w.session.id, *w.receipt) for w in writes if w.receipt]:
-            execute("DELETE FROM receipts WHERE expires <= ?", (time.time_ns(),))
+            # A few for each new one, so that no commit has a whole day's to clear.
+            expired = "SELECT rowid FROM receipts WHERE expires <= ? LIMIT ?"
+            execute(
+                f"DELETE FROM receipts WHERE rowid IN ({expired})",
+                (time.time_ns(), 4 * len(receipts)),
+            )
             self._many("REPLACE INTO receipts {}", receipts)
         for key in [write.session.id for write in writes if write.delete]:
             execute("DELETE FROM sessions WHERE id = ?", (key,))

@@ -20,6 +20,9 @@ from service.tables.table import Column, as_text
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 NOT_MEASURED = frozenset({"", "null", "nan", "na", "n/a", "unavailable", "unknown"})
+# This bound on any number that a client gives keeps every square finite.
+LARGEST = 1e150
+_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How text starts that a spreadsheet would run. CSV output puts an apostrophe before it.
 FORMULA = r"'*[=+\-@\t\r]"
@@ -59,9 +62,15 @@ def plain(series: pl.Series) -> pl.Series:
     kind = series.dtype
     if kind.is_nested():
         return pl.Series(["[…]" if present else None for present in series.is_not_null()])
-    if kind == pl.Duration:
-        return series.cast(pl.Duration("ns")).to_physical() / 1e9
-    if kind in (pl.Categorical, pl.Enum, pl.Null) or kind.is_temporal() or kind.is_decimal():
+    if isinstance(kind, pl.Duration):
+        return series.to_physical() / _PER_SECOND[kind.time_unit]
+    if kind in (pl.Date, pl.Datetime):
+        # Databases mark "never" with the largest date, which Polars cannot write out.
+        per_day = 86_400 * _PER_SECOND[kind.time_unit] if isinstance(kind, pl.Datetime) else 1
+        far = (series.to_physical() / per_day).abs() > 700_000
+        near = pl.select(pl.when(~far).then(series)).to_series().cast(pl.String)
+        return pl.select(pl.when(far).then(pl.lit("9999-12-31")).otherwise(near)).to_series()
+    if kind in (pl.Null, pl.Time) or kind.is_decimal():
         return series.cast(pl.String)
     return series
 
@@ -84,11 +93,13 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
 
     def rule(row: int, cell: Any) -> tuple[float, bool]:
         value = _number(cell)
-        if not (math.isinf(value) or value < least):
+        if not (abs(value) > LARGEST or value < least):
             return value, False
         if skip:
             return math.nan, True
-        reason = "is not a finite number" if math.isinf(value) else "is a negative accuracy"
+        reason = (
+            "is not a number within ±1e150" if abs(value) > LARGEST else "is a negative accuracy"
+        )
         advice = "Correct it, or add ?bad_values=skip to take such cells as not measured"
         raise bad_cell(row, heading, cell, f"{reason}. {advice}")
 
@@ -103,7 +114,7 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
     if texts and numbers.null_count() > series.null_count():
         numbers = series.str.strip_chars().cast(pl.Float64, strict=False)
     out[:] = numbers.to_numpy()
-    odd = np.isinf(out) | (out < least)
+    odd = (abs(out) > LARGEST) | (out < least)
     if not series.dtype.is_numeric():
         odd |= np.isnan(out) & series.is_not_null().to_numpy()
     for row, (value, bad) in leftovers(series, np.flatnonzero(odd), rule):

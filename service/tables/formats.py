@@ -3,15 +3,14 @@
 import gzip
 import io
 import zlib
-from collections import Counter
 from typing import Any, NamedTuple
 
-import polars as pl
-
-from service.errors import Invalid, TooLarge, Unsupported, shown
+from service.errors import Invalid, Unsupported, shown
 from service.settings import Settings
+from service.tables.binary import read_arrow, read_parquet
+from service.tables.csv_text import read_csv
 from service.tables.json_text import parse_json
-from service.tables.table import Column, Table, check_size, make_table
+from service.tables.table import Column, Table, check_bytes, check_size, make_table
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
@@ -47,11 +46,7 @@ class Upload(NamedTuple):
         try:
             with gzip.GzipFile(fileobj=io.BytesIO(self.body)) as file:
                 while piece := file.read(2**22):
-                    if (size := size + len(piece)) > settings.max_body_bytes:
-                        raise TooLarge(
-                            f"Unpacked, the body's bytes are {settings.beyond('max_body_bytes')}. "
-                            "Send it in parts."
-                        )
+                    check_bytes(size := size + len(piece), settings)
                     pieces.append(piece)
         except (OSError, EOFError, zlib.error) as error:
             raise Invalid(f"The body is damaged gzip: {error}. Send it again.") from None
@@ -81,18 +76,7 @@ class Upload(NamedTuple):
             lines = enumerate(body.splitlines(), 1)
             rows = [parse_json(text, settings, f"Line {n}") for n, text in lines if text.strip()]
             return table_from_json(rows, settings)
-        try:
-            return (
-                _read_csv(body, settings) if media == CSV else _read_binary(body, media, settings)
-            )
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            reason = str(error).partition("\n")[0][:200]
-            advice = (
-                "UTF-8, with commas and a heading for every column" if media == CSV else "whole"
-            )
-            raise Invalid(
-                f"The body cannot be read as {media}: {reason}. It must be {advice}."
-            ) from None
+        return {CSV: read_csv, PARQUET: read_parquet}.get(media, read_arrow)(body, settings)
 
 
 def table_from_json(document: Any, settings: Settings) -> Table:
@@ -127,37 +111,3 @@ def _from_columns(columns: dict[str, Any], settings: Settings) -> Table:
         rows = len(column)
     check_size(rows or 0, len(columns), settings)
     return make_table(columns, rows or 0, settings)
-
-
-def _read_csv(body: bytes, settings: Settings) -> Table:
-    """Every cell is read as text, so that no guess at a column's type can change a value."""
-    text = body.strip(b"\r\n")
-    # The reader sets room aside for every heading in every line, so count before it does.
-    headings = text.count(b",", 0, text.find(b"\n") % (len(text) + 1)) + 1
-    check_size(text.count(b"\n"), headings, settings)
-    cells = pl.read_csv(text, has_header=False, infer_schema=False).get_columns()
-    names = [column[0] or f"column {place}" for place, column in enumerate(cells, 1)]
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise Invalid(f"{count} columns are headed {shown(name)}. Give each a heading of its own.")
-    columns: dict[str, Column] = {
-        n: c.slice(1).alias("") for n, c in zip(names, cells, strict=True)
-    }
-    return Table(columns, len(cells[0]) - 1, untyped=True)
-
-
-def _read_binary(body: bytes, media: str, settings: Settings) -> Table:
-    if media != PARQUET and not body.startswith(b"ARROW1"):
-        frame = pl.read_ipc_stream(body)
-    else:
-        scan = pl.scan_parquet(body) if media == PARQUET else pl.scan_ipc(body)
-        check_size(scan.select(pl.len()).collect().item(), len(scan.collect_schema()), settings)
-        frame = scan.collect()
-    check_size(frame.height, frame.width, settings)
-    return table_from_frame(frame, settings)
-
-
-def table_from_frame(frame: pl.DataFrame, settings: Settings) -> Table:
-    # Polars takes some names for patterns, so its series go without.
-    columns: dict[str, Column] = {column.name: column.alias("") for column in frame.get_columns()}
-    return make_table(columns, frame.height, settings)

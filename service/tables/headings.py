@@ -7,14 +7,18 @@ from typing import Any
 import polars as pl
 
 from service.errors import Invalid, listed, shown
-from service.readings import SECOND
-from service.tables.cells import is_blank, plain
+from service.tables.cells import NUMBER, is_blank, plain
 from service.tables.table import Column, Table, as_series
 from service.tables.times import DATE, UNITS
 
 TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
 _UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
-_TIME_OF_DAY = re.compile(r"\d\d:\d\d")
+_BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+_HARMLESS = re.compile(r"|utc|gmt|z|unix|epoch|iso ?8601|iso|(?:yy|mm|dd|hh|ss|[-/:. t])+")
+_UNIT_NAMES = {"sec": "s", "second": "s", "msec": "ms", "millisecond": "ms", "microsecond": "us"}
+_UNIT_NAMES |= {"nanosecond": "ns", "minute": "min", "hr": "h", "hour": "h", "day": "d"}
+_TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
+_DIGITS_OF_DAY = re.compile(r"\d{1,8}(\.\d+)?$")
 _COMPACT_DATE = r"^\s*((?:1[7-9]|2[01])\d\d)(0[1-9]|1[0-2])([0-3]\d)\s*$"
 
 
@@ -93,9 +97,22 @@ class Headings:
                 f"?time= names {shown(named)}, but the free columns are {listed(self.unused)}."
             )
         column = self.unused.pop(heading)
-        if heading == "t" or _folded(heading) not in ("date", "time"):
+        if heading == "t" or (half := _folded(heading)) not in ("date", "time"):
             return heading, column
-        return heading, self._with_other_half(_folded(heading), column)
+        other = self._find("time" if half == "date" else "date")
+        if other is not None:
+            days, times = (
+                (column, self.unused[other]) if half == "date" else (self.unused[other], column)
+            )
+            if _looks_like(_TIME_OF_DAY, times):
+                del self.unused[other]
+                return f"{heading} {other}", _joined(days, times)
+            if named is None and _looks_like(_DIGITS_OF_DAY, _text(times[:100])):
+                raise Invalid(
+                    f"Columns {listed([heading, other])} could each be the time. Name it with "
+                    "?time=, or write times of day as 09:05:00 for the two to combine."
+                )
+        return heading, _spelled_out(column) if half == "date" else column
 
     def _find_time(self) -> str | None:
         for name in TIME_NAMES:
@@ -109,20 +126,12 @@ class Headings:
             raise Invalid(f"Columns {listed(dated)} all hold dates. Name the time with ?time=.")
         return dated[0] if dated else None
 
-    def _with_other_half(self, half: str, column: Column) -> Column:
-        """Join a date column and a time-of-day column, if that is what the table has."""
-        if half == "date":
-            clock = self._find("time")
-            if clock is None or not _looks_like(_TIME_OF_DAY, self.unused[clock]):
-                return _spelled_out(column)
-            days, times = column, self.unused.pop(clock)
-        else:
-            if not _looks_like(_TIME_OF_DAY, column) or (day := self._find("date")) is None:
-                return column
-            days, times = self.unused.pop(day), column
-        days, times = _text(_spelled_out(days)), _text(times)
-        both = pl.concat_str([days, times], separator="T")
-        return pl.select(pl.coalesce(both, (days + "T?"), times)).to_series()
+
+def _joined(days: Column, times: Column) -> pl.Series:
+    """A row with only one of its halves keeps it, in a form that is refused as a time."""
+    days, times = _text(_spelled_out(days)), _text(times).str.replace(r"^(\d:)", "0$1")
+    both = pl.concat_str([days, times], separator="T")
+    return pl.select(pl.coalesce(both, days + "T?", times)).to_series()
 
 
 def _ambiguous(name: str, headings: list[str]) -> Invalid:
@@ -143,8 +152,28 @@ def _spelled_out(column: Column) -> Column:
     return _text(column).str.replace(_COMPACT_DATE, "$1-$2-$3")
 
 
-def time_unit(heading: str, precision: str | None) -> int:
-    """Nanoseconds in the unit that `?precision=` gives, or else the heading, as in `Time (ms)`."""
-    if precision is None and (stated := _UNIT.search(heading.strip())):
-        precision = stated[1].strip().lower()
-    return UNITS.get(precision or "s", SECOND)
+def time_unit(heading: str, column: Column, precision: str | None, zoned: bool) -> int:
+    """Nanoseconds in the unit that `?precision=` gives, or else the heading, as in `Time (ms)`.
+
+    A heading that states something else of its times is refused, not ignored.
+    """
+    for stated in _BRACKETED.findall(heading):
+        first, note = _first(column), stated.strip().lower()
+        if date := DATE.fullmatch(str(first).strip()):
+            if not (zoned or date[6] or _HARMLESS.fullmatch(note)):
+                raise Invalid(
+                    f"The heading {shown(heading)} seems to state a time zone. "
+                    "Give it as ?timezone=, such as Europe/Paris or UTC."
+                )
+        elif (
+            precision is None
+            and not _HARMLESS.fullmatch(note)
+            and NUMBER.fullmatch(str(first).strip())
+        ):
+            precision = _UNIT_NAMES.get(note.removesuffix("s"), note)
+            if precision not in UNITS:
+                raise Invalid(
+                    f"The heading {shown(heading)} states an unknown unit of time. "
+                    "Give ?precision=s, ms, us or ns."
+                )
+    return UNITS[precision or "s"]

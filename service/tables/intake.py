@@ -50,7 +50,7 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
     # A time alone makes a row with nothing measured. Beside unknown columns, it is a misspelling.
     usable = not found.keys() <= set(layout.stds)
     usable |= clock is not None and not (headings.unused and now is not None)
-    if not usable and (table.columns or table.rows):
+    if not usable and (table.columns or (table.rows and now is not None)):
         raise Invalid(
             f"No usable column: the table has {listed(table.columns)}, and the model reads "
             f"{listed(layout.channels + layout.inputs or ['t'])}. "
@@ -76,7 +76,7 @@ def _read_clock(
     heading: str, column: Column, options: Options, now: int | None
 ) -> tuple[Ints, bool] | None:
     """The times and whether they are dates, unless the whole column is blank."""
-    unit = time_unit(heading, options.precision)
+    unit = time_unit(heading, column, options.precision, options.zone is not None)
     times, dates = read_times(column, heading, unit, options.zone)
     if not len(times) or (newest := times.item(row := int(times.argmax()))) == NEVER:
         return None

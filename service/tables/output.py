@@ -9,9 +9,9 @@ import orjson
 import polars as pl
 
 from estimators.arrays import Flags, Floats
-from service.tables.cells import FORMULA, NUMBER
+from service.tables.cells import FORMULA, NUMBER, plain
 from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON
-from service.tables.table import Column, as_series, as_text
+from service.tables.table import Column, as_series, convertible
 
 _CELLS_A_PIECE = 2**19
 _QUOTED_SECONDS = re.compile(rb'\{"t":"([-0-9.]+)"')
@@ -34,11 +34,13 @@ def passed_through(column: Column, untyped: bool) -> pl.Series:
     """An unused column, fit for every format. CSV's text turns to numbers where nothing is lost."""
     series = as_series(column)
     if series.dtype == pl.Duration:
-        return series.dt.to_string("iso")
-    if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
-        return pl.Series([as_text(cell) for cell in series.to_list()], dtype=pl.String)
-    if series.dtype in (pl.Categorical, pl.Enum):
-        return series.cast(pl.String)
+        return plain(series)
+    if series.dtype in (pl.Date, pl.Datetime) and (texts := plain(series)).eq("9999-12-31").any():
+        return texts
+    if series.dtype.is_nested():
+        with convertible():
+            encoded = series.to_frame("cell").select(pl.struct("cell").struct.json_encode())
+        return encoded.to_series().str.strip_prefix('{"cell":').str.strip_suffix("}")
     if untyped and series.str.contains(_PLAIN_NUMBER).all():
         return series.cast(pl.Float64 if series.str.contains("[.eE]").any() else pl.Int64)
     return series

@@ -1,5 +1,8 @@
 """A table as it arrived: named columns of cells that nothing has interpreted yet."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +35,33 @@ def check_size(rows: int, columns: int, settings: Settings) -> None:
             f"The table has {rows * columns:,} cells, {settings.beyond('max_cells')}. "
             "Split it into fewer rows a request."
         )
+
+
+def check_bytes(size: int, settings: Settings) -> None:
+    if size > settings.max_body_bytes:
+        beyond = settings.beyond("max_body_bytes")
+        raise TooLarge(f"Unpacked, the body's bytes are {beyond}. Send it in parts.")
+
+
+def named_columns(names: Sequence[str], columns: Sequence[pl.Series]) -> dict[str, Column]:
+    names = [name or f"column {place}" for place, name in enumerate(names, 1)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise Invalid(f"{count} columns are headed {shown(name)}. Give each its own heading.")
+    # Polars takes some names for patterns, so its series go without.
+    return {name: column.alias("") for name, column in zip(names, columns, strict=True)}
+
+
+@contextmanager
+def convertible() -> Iterator[None]:
+    """Arrow and Parquet can hold types and values that Polars has no way to convert."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise Invalid(
+            f"A column cannot be converted: {reason}. Use numbers, text, and ordinary dates."
+        ) from None
 
 
 def make_table(columns: dict[str, Column], rows: int, settings: Settings) -> Table:

@@ -23,7 +23,7 @@ UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": SECOND}
 UNITS |= {"m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
 DATE = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)?"
-    r" ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?",
+    r" ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -33,7 +33,7 @@ _OUT_OF_RANGE = "is outside the years 1679 to 2260"
 
 def precision_hint(count: float) -> str:
     """Advice for a number that would be a present-day time in a finer unit than seconds."""
-    units = [unit for unit in ("ms", "us", "ns") if 1e8 < count * UNITS[unit] / SECOND < 1e10]
+    units = [unit for unit in ("ms", "us", "ns") if 1e9 < count * UNITS[unit] / SECOND < 1e10]
     return f". If it counts {units[0]}, add ?precision={units[0]}" if units else ""
 
 
@@ -101,8 +101,8 @@ def read_times(column: Column, heading: str, unit: int, zone: ZoneInfo | None) -
 
 def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Series, bool]:
     """Nanoseconds for the plain cells and null for the rest, and whether they are dates."""
-    if series.dtype == pl.Duration:
-        return series.cast(pl.Duration("ns"), strict=False).to_physical(), False
+    if isinstance(series.dtype, pl.Duration):
+        return _from_counts(series.to_physical(), UNITS[series.dtype.time_unit]), False
     if series.dtype in (pl.Date, pl.Datetime):
         return _from_datetimes(series, zone), True
     series = plain(series)
