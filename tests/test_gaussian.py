@@ -128,14 +128,15 @@ def textbook(A, H, Q, R, P, values):
     return np.array(means, float), np.array(covs, float)
 
 
-def test_ill_conditioned_variances_match_mpmath():
-    A, H = [[1, 1, 0.5], [0, 1, 1], [0, 0, 1]], [1, 0, 0]
+@pytest.mark.parametrize("dt", [0.01, 0.1, 1, 2])
+def test_ill_conditioned_variances_match_mpmath(dt):
+    A, H = [[1, dt, dt * dt / 2], [0, 1, dt], [0, 0, 1]], [1, 0, 0]
     Q, P, values = 1e-16 * np.eye(3), 1e12 * np.eye(3), 0.5 * np.arange(30.0) ** 2
     _, covs = textbook(A, H, Q, 1e-10, P, values)
 
     _, trace = run(build(A, H, Q, 1e-10, np.zeros(3), P), rows(values))
 
-    assert_allclose(trace.std**2, np.einsum("tii->ti", covs), rtol=1e-10)
+    assert_allclose(trace.std**2, np.einsum("tii->ti", covs), rtol=1e-12)
 
 
 def test_a_settled_covariance_stays_exact():

@@ -88,7 +88,10 @@ class LinearFilter:
     ) -> tuple[Carry, Trace]:
         rows, n, m = len(block.times), self._states, self._channels
         columns = [np.empty((rows, k)) for k in (n, n, m, m)] if record else [_NO_ROWS] * 4
-        cov = np.zeros((rows, n, n)) if record == Record.COVARIANCES else _NO_MATRICES
+        cov = _NO_MATRICES
+        if record == Record.COVARIANCES:
+            # Each part fills only its own block.
+            cov = np.zeros((rows, n, n)) if self._shape[0] > 1 else np.empty((rows, n, n))
         trace = Trace(np.zeros(rows, np.bool_), columns[0], columns[1], columns[2], columns[3], cov)
         marks, numbers = carry.marks.copy(), carry.numbers.copy()
         failed = passes.run(self._model[:], marks, numbers, block[:], trace[:], later)

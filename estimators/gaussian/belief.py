@@ -28,11 +28,11 @@ from estimators.gaussian.rows import (
     ROUNDING,
     add,
     beyond_rounding,
-    blend,
     clear,
     combine,
     copy,
     dot,
+    largest,
     magnitude,
 )
 from estimators.gaussian.transition import Dynamics, Transition
@@ -154,7 +154,23 @@ def update(belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, 
             store(U, (k, c), direction - pulled * shift[k])
             pulled = pulled + direction * pull[k]
         store(gain, c, pulled * inverse)
+    if s > 1e6 * r:
+        _sharpen(U, h, r, shift, n)
     return s
+
+
+@kernel
+def _sharpen(U: Floats, h: Floats, r: float, shift: Floats, n: int) -> None:
+    """After a sharp reading of one state, its entries in U are tiny differences of large terms.
+
+    Bierman's update leaves h·U[k] = r·shift[k], which gives them without subtracting.
+    """
+    p = largest(h, n)
+    for i in range(n):
+        if i != p and h[i] != 0:
+            return
+    for k in range(p + 1, n):
+        U[k, p] = r * shift[k] / h[p]
 
 
 @inline
@@ -266,11 +282,22 @@ def _apply_gain(
 def multiply_out(cov: Floats, belief: Belief, scratch: Scratch, n: int) -> None:
     """The covariance, as padded rows."""
     U, d = belief.factor
-    for i in range(n):
-        for k in range(i, n):
-            scratch.first[k] = U[k, i] * d[k]
+    for k in range(n):
+        for c in range(0, k + 1, LANES):
+            store(scratch.stack, (k, c), load(U, (k, c)) * d[k])
+    # Four rows at a time share their loads. Where n runs out, the last row is done again.
+    for i in range(0, n, 4):
+        j, p, q = min(i + 1, n - 1), min(i + 2, n - 1), min(i + 3, n - 1)
         for c in range(0, n, LANES):
-            store(cov, (i, c), blend(scratch.first, U, max(i, c), n, c))
+            first, second, third, fourth = zeros(), zeros(), zeros(), zeros()
+            for k in range(max(i, c), n):
+                weighted = load(scratch.stack, (k, c))
+                first, second = first + weighted * U[k, i], second + weighted * U[k, j]
+                third, fourth = third + weighted * U[k, p], fourth + weighted * U[k, q]
+            store(cov, (i, c), first)
+            store(cov, (j, c), second)
+            store(cov, (p, c), third)
+            store(cov, (q, c), fourth)
 
 
 @inline

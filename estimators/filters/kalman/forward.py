@@ -230,12 +230,11 @@ def filter_part(
             copy_factor(work.previous, belief.factor, n)
             if gap > 0:
                 predict_covariance(belief, dynamics, step, scratch, n)
-        if gap > 0 and not extent(belief, n) < VAST:
-            # An unstable model has outgrown floating point. Refusing the row would refuse every
-            # later one too, and so wide a belief says nothing anyway.
-            forget(belief, n)
-            gap, repeat, steady = math.inf, False, False
-        if not repeat:
+            if gap > 0 and not extent(belief, n) < VAST:
+                # An unstable model has outgrown floating point. Refusing the row would refuse
+                # every later one too, and so wide a belief says nothing anyway.
+                forget(belief, n)
+                gap, steady = math.inf, False
             _spread(belief, sensors, work, n, m)
         _score(belief, sensors, block, t, trace, work, n, m)
         if count > 1 and len(sensors.correlation):

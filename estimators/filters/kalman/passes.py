@@ -83,7 +83,7 @@ def _mark(marks: Ints, block: Block) -> None:
 def describe(states: Floats, mean: Floats, std: Floats, cov: Floats) -> float:
     """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
     n = len(mean) // len(states)
-    return _describe(states, mean, std, cov, new_scratch(n, n), n)
+    return _describe(states, mean, std, cov, new_scratch(2 * n, n), n)
 
 
 @kernel
@@ -95,10 +95,10 @@ def _describe(
         belief, at = belief_in(states[part], n), part * n
         copy_out(mean, at, belief.mean, n)
         blank_unknown(mean, at, belief, n)
-        multiply_out(scratch.stack, belief, scratch, n)
+        multiply_out(scratch.stack[n:], belief, scratch, n)
         for i in range(n):
             for j in range(i + 1):
-                cov[at + i, at + j] = cov[at + j, at + i] = scratch.stack[i, j]
+                cov[at + i, at + j] = cov[at + j, at + i] = scratch.stack[n + i, j]
         likelihood += belief.tally[LIKELIHOOD]
     for i in range(len(mean)):
         if math.isnan(mean[i]):
