@@ -5,7 +5,7 @@ from typing import NamedTuple
 from estimators.arrays import Floats
 from estimators.compiled import allocator, kernel
 from estimators.gaussian.factor import Factor
-from estimators.gaussian.rows import matrix, subtract_cleanly
+from estimators.gaussian.rows import Arena, matrix, subtract_cleanly
 
 
 class Evidence(NamedTuple):
@@ -15,9 +15,9 @@ class Evidence(NamedTuple):
 
 
 @allocator
-def new_evidence(capacity: int, n: int) -> Evidence:
-    vectors = matrix(2, capacity)
-    return Evidence(matrix(capacity, n), vectors[0], vectors[1])
+def new_evidence(arena: Arena, capacity: int, n: int) -> Evidence:
+    vectors = matrix(arena, 2, capacity)
+    return Evidence(matrix(arena, capacity, n), vectors[0], vectors[1])
 
 
 @kernel

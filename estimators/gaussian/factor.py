@@ -12,7 +12,7 @@ from typing import NamedTuple
 from estimators.arrays import Floats
 from estimators.compiled import allocator, inline, kernel
 from estimators.gaussian.lanes import LANES, load, store, zeros
-from estimators.gaussian.rows import ROUNDING, blend, clear, copy, matrix
+from estimators.gaussian.rows import ROUNDING, Arena, blend, clear, copy, matrix
 
 # A smaller variance counts as zero, since its reciprocal would overflow.
 TINY = 1e-290
@@ -36,15 +36,17 @@ class Scratch(NamedTuple):
 
 
 @allocator
-def new_factor(n: int) -> Factor:
-    room = matrix(n + 1, n)
+def new_factor(arena: Arena, n: int) -> Factor:
+    room = matrix(arena, n + 1, n)
     return Factor(room[:n], room[n])
 
 
 @allocator
-def new_scratch(rows: int, n: int) -> Scratch:
-    vectors = matrix(5, max(rows, n))
-    return Scratch(matrix(rows, n), vectors[0], vectors[1], vectors[2], vectors[3], vectors[4])
+def new_scratch(arena: Arena, rows: int, n: int) -> Scratch:
+    vectors = matrix(arena, 5, max(rows, n))
+    return Scratch(
+        matrix(arena, rows, n), vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
+    )
 
 
 @inline

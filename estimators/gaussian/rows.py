@@ -1,8 +1,10 @@
 """Linear algebra on padded rows. `n` is always the length of a row before padding."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from estimators.arrays import Floats
+from estimators.arrays import Floats, Ints
 from estimators.compiled import allocator, inline
 from estimators.gaussian.lanes import LANES, Lanes, load, store, store_first, total, zeros
 
@@ -15,13 +17,26 @@ def padded(n: int) -> int:
     return (n + LANES - 1) & -LANES
 
 
+class Arena(NamedTuple):
+    """One allocation for all the working arrays of a call, which then lie side by side."""
+
+    room: Floats
+    used: Ints  # one number
+
+
 @allocator
-def matrix(rows: int, n: int) -> Floats:
-    """Zeros, with every row on a cache line: a load that straddles two costs double."""
-    size = rows * padded(n)
-    room = np.zeros(size + LANES)
-    skip = -(np.int64(room.ctypes.data) // 8) % LANES
-    return room[skip : skip + size].reshape((rows, padded(n)))
+def new_arena(rows: int, n: int) -> Arena:
+    """Rows start on cache lines: a load that straddles two costs double."""
+    room = np.zeros(rows * padded(n) + LANES)
+    return Arena(room, np.full(1, -(np.int64(room.ctypes.data) // 8) % LANES))
+
+
+@allocator
+def matrix(arena: Arena, rows: int, n: int) -> Floats:
+    """Zeros. Raises ValueError if the arena is too small."""
+    start = arena.used[0]
+    arena.used[0] += rows * padded(n)
+    return arena.room[start : arena.used[0]].reshape((rows, padded(n)))
 
 
 @inline

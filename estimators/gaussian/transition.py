@@ -20,7 +20,16 @@ from estimators.gaussian.factor import (
     triangularize_stack,
 )
 from estimators.gaussian.lanes import LANES, load, store, zeros
-from estimators.gaussian.rows import add, clear, combine, copy, copy_rows, matrix, multiply
+from estimators.gaussian.rows import (
+    Arena,
+    add,
+    clear,
+    combine,
+    copy,
+    copy_rows,
+    matrix,
+    multiply,
+)
 
 # With ‖F·h‖ ≤ REACH, both the series and the sums are exact to rounding.
 REACH = 0.5
@@ -60,14 +69,18 @@ class Stepper(NamedTuple):
 
 
 @allocator
-def _new_transition(n: int, inputs: int) -> Transition:
-    room = matrix(n + inputs + 1, n)
-    return Transition(room[:n], room[n : n + inputs], new_factor(n), room[n + inputs])
+def _new_transition(arena: Arena, n: int, inputs: int) -> Transition:
+    room = matrix(arena, n + inputs + 1, n)
+    return Transition(room[:n], room[n : n + inputs], new_factor(arena, n), room[n + inputs])
 
 
 @allocator
-def new_stepper(n: int, inputs: int) -> Stepper:
-    return Stepper(_new_transition(n, inputs), _new_transition(n, inputs), matrix(n + 1, n))
+def new_stepper(arena: Arena, n: int, inputs: int) -> Stepper:
+    return Stepper(
+        _new_transition(arena, n, inputs),
+        _new_transition(arena, n, inputs),
+        matrix(arena, n + 1, n),
+    )
 
 
 @inline

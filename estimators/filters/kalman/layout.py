@@ -13,7 +13,7 @@ from estimators.filters.protocol import Trace
 from estimators.gaussian.belief import HEAD, Belief, blank_unknown, multiply_out
 from estimators.gaussian.evidence import Evidence, new_evidence
 from estimators.gaussian.factor import Factor, Scratch, deviations, new_factor, new_scratch
-from estimators.gaussian.rows import copy_out, matrix, padded
+from estimators.gaussian.rows import copy_out, matrix, new_arena, padded
 from estimators.gaussian.transition import NODES, Dynamics, Stepper, new_stepper
 
 # Rows of `Work.by_channel`: the predicted reading, its variance without sensor noise, and the
@@ -80,17 +80,19 @@ class Journal(NamedTuple):
 @allocator
 def new_work(model: Model) -> Work:
     n, m = model.generator.shape[1], model.channels.shape[1]
+    stacked = max(6 * n, NODES * model.noise.shape[1], m)
+    arena = new_arena(stacked + 14 * max(n, m) + 2 * model.control.shape[1] + 80, max(n, m))
     return Work(
-        matrix(HEAD + 2 * n, n),
-        new_factor(n),
-        matrix(1, n)[0],
-        matrix(NORMALIZER + 1, m),
-        matrix(m, n),
-        matrix(n + 1, n),
-        new_stepper(n, model.control.shape[1]),
-        new_evidence(n + m, n),
-        new_factor(max(n, m)),
-        new_scratch(max(6 * n, NODES * model.noise.shape[1], m), max(n, m)),
+        matrix(arena, HEAD + 2 * n, n),
+        new_factor(arena, n),
+        matrix(arena, 1, n)[0],
+        matrix(arena, NORMALIZER + 1, m),
+        matrix(arena, m, n),
+        matrix(arena, n + 1, n),
+        new_stepper(arena, n, model.control.shape[1]),
+        new_evidence(arena, n + m, n),
+        new_factor(arena, max(n, m)),
+        new_scratch(arena, stacked, max(n, m)),
     )
 
 

@@ -20,7 +20,7 @@ from estimators.gaussian.belief import (
     multiply_out,
 )
 from estimators.gaussian.factor import Factor, Scratch, new_scratch, triangularize_stack
-from estimators.gaussian.rows import clear, copy_out, copy_rows
+from estimators.gaussian.rows import clear, copy_out, copy_rows, new_arena
 
 # Numba works out a plain tuple's type in half the time of a named one's, at every call.
 Fields = tuple[Any, ...]
@@ -83,7 +83,7 @@ def _mark(marks: Ints, block: Block) -> None:
 def describe(states: Floats, mean: Floats, std: Floats, cov: Floats) -> float:
     """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
     n = len(mean) // len(states)
-    return _describe(states, mean, std, cov, new_scratch(2 * n, n), n)
+    return _describe(states, mean, std, cov, new_scratch(new_arena(2 * n + 10, n), 2 * n, n), n)
 
 
 @kernel
@@ -111,7 +111,7 @@ def _describe(
 @entry
 def set_covariance(state: Floats, directions: Floats, n: int) -> None:
     """Give a belief the covariance that these directions of unit weight add up to."""
-    scratch = new_scratch(len(directions), n)
+    scratch = new_scratch(new_arena(n + 5, n), len(directions), n)
     copy_rows(scratch.stack, directions, len(directions), n)
     for k in range(len(directions)):
         scratch.weights[k] = 1.0
