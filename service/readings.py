@@ -13,6 +13,7 @@ from estimators.arrays import Flags, Floats, Ints
 LATEST = 9_200_000_000 * 10**9
 EARLIEST = -LATEST
 SECOND = 10**9
+DAY = 86400 * SECOND
 ID = "reading_id"
 
 
@@ -52,6 +53,10 @@ class Readings:
         """The same rows with these tags, or else numbered in their present order."""
         tags = np.arange(len(self)) if tags is None else tags
         return Readings(self.times, self.names, self.values, self.ids, tags)
+
+    def at(self, times: Ints) -> "Readings":
+        """The same rows with these times."""
+        return Readings(times, self.names, self.values, self.ids, self.tags)
 
     def select(self, names: tuple[str, ...]) -> Floats:
         if names == self.names:

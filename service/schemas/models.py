@@ -10,7 +10,7 @@ from estimators.filters.linear import LinearFilter, LinearModel
 from estimators.filters.presets import integrator
 from estimators.filters.protocol import Filter
 from service.errors import Invalid, listed, shown, suggestion
-from service.readings import SECOND
+from service.readings import DAY, SECOND
 from service.schemas import arrays
 from service.schemas.values import (
     Columns,
@@ -24,7 +24,7 @@ from service.schemas.values import (
 )
 
 # Rounding the latest time to a longer grid would leave the range of int64.
-_LONGEST_STEP = 500 * 86400 * SECOND
+_LONGEST_STEP = 500 * DAY
 
 
 class Names(NamedTuple):

@@ -26,7 +26,8 @@ def unseen(posted: Readings, stored: Readings, names: tuple[str, ...]) -> Readin
         keys.insert(0, np.array([codes.setdefault(text, len(codes)) for text in both.ids]))
     # The sort is stable, so each group of equal rows has its stored ones first.
     order = np.lexsort(keys)
-    differs = np.any([key[order][1:] != key[order][:-1] for key in keys], axis=0)
+    in_order = (key[order] for key in keys)
+    differs = np.any([key[1:] != key[:-1] for key in in_order], axis=0)
     starts, group = np.flatnonzero(np.r_[True, differs]), np.r_[0, np.cumsum(differs)]
     is_stored = order < len(rivals)
     copies = np.add.reduceat(is_stored.astype(np.int64), starts)

@@ -52,6 +52,11 @@ class Engine:
         self._no_stds = np.empty((0, len(channels)))
         self._stds = frozenset(self.layout.stds)
 
+    def check_table(self, rows: int, budget: Budget) -> None:
+        """Refuse at once a table of estimates that would be too large or too slow."""
+        budget.hold(rows * self.width)
+        budget.afford(rows * self.filter.row_cost)
+
     def chunks(self, pieces: Iterable[Readings]) -> Iterator[Readings]:
         """Regroup rows that come in order of time, without parting those of one instant."""
         held: list[Readings] = []

@@ -60,8 +60,7 @@ def state_at(source: Source, carry: Carry, time: int, budget: Budget) -> bytes:
 def forecast(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget) -> pl.DataFrame:
     engine = snapshot.engine
     budget.generate(query.steps)
-    budget.hold(query.steps * engine.width)
-    budget.afford(query.steps * engine.filter.row_cost)
+    engine.check_table(query.steps, budget)
     gap = engine.clock.length("every", query.every)
     return snapshot.run(_onward(snapshot, gap, query.steps, now, True, budget)).forecast(
         query.level
@@ -72,8 +71,7 @@ def predict(
     snapshot: Snapshot, table: Table, query: PredictQuery, now: int, budget: Budget
 ) -> tuple[pl.DataFrame, Intake]:
     engine = snapshot.engine
-    budget.hold(table.rows * engine.width)
-    budget.afford(table.rows * engine.filter.row_cost)
+    engine.check_table(table.rows, budget)
     intake = read_readings(table, Layout((), engine.layout.stds, engine.layout.inputs), query, None)
     rows = snapshot.timed(intake, now)[0].by_time()
     if len(rows) and engine.clock.instant(rows.times.item(0)) < snapshot.newest:

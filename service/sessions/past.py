@@ -112,8 +112,7 @@ def grid(
     following = None
     if window.limit is not None and len(times) > window.limit:
         times, following = times[: window.limit], times.item(window.limit)
-    budget.hold(len(times) * engine.width)
-    budget.afford(len(times) * engine.filter.row_cost)
+    engine.check_table(len(times), budget)
     carry = engine.filter.start()
     pieces: Iterable[Readings] = []
     if len(times):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from service.errors import Invalid
+from service.readings import DAY
 from service.schemas.queries import PostQuery
 from service.sessions import timeline
 from service.sessions.budget import Budget
@@ -16,7 +17,7 @@ from service.settings import Settings
 from service.store.records import Receipt
 from service.store.view import View
 from service.tables.formats import JSON, Upload
-from service.tables.intake import DAY, Intake, read_readings
+from service.tables.intake import Intake, read_readings
 from service.tables.output import encode
 
 _LARGEST_RECEIPT = 256 * 2**20

@@ -148,9 +148,10 @@ class Sessions:
         slot = self._slots.get(name)
         if slot is None:
             # Asking for names that do not exist must take no memory.
-            with self._store.view() as view:
-                if not creating and view.session(name) is None:
-                    raise missing(name)
+            if not creating:
+                with self._store.view() as view:
+                    if view.session(name) is None:
+                        raise missing(name)
             slot = self._slots[name] = Slot()
         return slot
 

@@ -77,13 +77,13 @@ class Snapshot(Source):
                 "Add a column t, name the time column with ?time=, or give the model a step."
             )
         time = max(now - now % MICROSECOND, self.session.stamped + MICROSECOND)
-        return Readings(np.array([time]), rows.names, rows.values, rows.ids, rows.tags), True
+        return rows.at(np.array([time])), True
 
 
 def numbered(rows: Readings, last: int, step: int) -> Readings:
     step = step or SECOND
     times = series((0 if last == NEVER else last) + step, step, len(rows))
-    return Readings(times, rows.names, rows.values, rows.ids, rows.tags)
+    return rows.at(times)
 
 
 def state_json(engine: Engine, carry: Carry, dates: bool) -> bytes:

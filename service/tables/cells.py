@@ -57,6 +57,11 @@ def leftovers(
             yield row, known[cell]
 
 
+def only_where(keep: pl.Series, series: pl.Series) -> pl.Series:
+    """The series, with null in the other cells."""
+    return pl.select(pl.when(keep).then(series)).to_series()
+
+
 def plain(series: pl.Series) -> pl.Series:
     """The series as text, if it is neither numbers nor a kind that Python takes as it is."""
     kind = series.dtype
@@ -68,7 +73,7 @@ def plain(series: pl.Series) -> pl.Series:
         # Databases mark "never" with the largest date, which Polars cannot write out.
         per_day = 86_400 * _PER_SECOND[kind.time_unit] if isinstance(kind, pl.Datetime) else 1
         far = (series.to_physical() / per_day).abs() > 700_000
-        near = pl.select(pl.when(~far).then(series)).to_series().cast(pl.String)
+        near = only_where(~far, series).cast(pl.String)
         return pl.select(pl.when(far).then(pl.lit("9999-12-31")).otherwise(near)).to_series()
     if kind in (pl.Null, pl.Time) or kind.is_decimal():
         return series.cast(pl.String)

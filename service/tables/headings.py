@@ -12,8 +12,8 @@ from service.tables.table import Column, Table, as_series
 from service.tables.times import DATE, UNITS
 
 TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
-_UNIT = re.compile(r"[(\[]([^()\[\]]*)[)\]]$")
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+_UNIT = re.compile(_BRACKETED.pattern + "$")
 _HARMLESS = re.compile(r"|utc|gmt|z|unix|epoch|iso ?8601|iso|(?:yy|mm|dd|hh|ss|[-/:. t])+")
 _UNIT_NAMES = {"sec": "s", "second": "s", "msec": "ms", "millisecond": "ms", "microsecond": "us"}
 _UNIT_NAMES |= {"nanosecond": "ns", "minute": "min", "hr": "h", "hour": "h", "day": "d"}

@@ -9,13 +9,11 @@ import numpy as np
 from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown
-from service.readings import ID, SECOND, Layout, Readings
+from service.readings import DAY, ID, Layout, Readings
 from service.tables.cells import read_identifiers, read_numbers
 from service.tables.headings import Headings, time_unit
 from service.tables.table import Column, Table
 from service.tables.times import precision_hint, read_times, time_text
-
-DAY = 86400 * SECOND
 
 
 class Options(Protocol):

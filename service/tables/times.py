@@ -15,12 +15,12 @@ import polars as pl
 
 from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import NEVER
-from service.readings import LATEST, SECOND
-from service.tables.cells import NUMBER, bad_cell, is_blank, leftovers, plain
+from service.readings import DAY, LATEST, SECOND
+from service.tables.cells import NUMBER, bad_cell, is_blank, leftovers, only_where, plain
 from service.tables.table import Column
 
 UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": SECOND}
-UNITS |= {"m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": 86400 * SECOND}
+UNITS |= {"m": 60 * SECOND, "min": 60 * SECOND, "h": 3600 * SECOND, "d": DAY}
 DATE = re.compile(
     r"(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)?"
     r" ?(Z|UTC|[+-]\d\d(?::?[0-5]\d)?)?)?",
@@ -108,7 +108,7 @@ def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Se
     series = plain(series)
     if series.dtype == pl.String:
         series = series.str.strip_chars()
-        series = _where(series != "", series)
+        series = only_where(series != "", series)
         if _first_date(series):
             return _from_texts(series, zone), True
     elif not series.dtype.is_numeric():
@@ -116,12 +116,8 @@ def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Se
     return _from_counts(series, unit), False
 
 
-def _where(keep: pl.Series, series: pl.Series) -> pl.Series:
-    return pl.select(pl.when(keep).then(series)).to_series()
-
-
 def _within(series: pl.Series, limit: int) -> pl.Series:
-    return _where(series.is_between(-limit, limit), series)
+    return only_where(series.is_between(-limit, limit), series)
 
 
 def _from_counts(series: pl.Series, unit: int) -> pl.Series:
