@@ -14,7 +14,9 @@ from service.tables.times import DATE, UNITS
 TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
 _UNIT = re.compile(_BRACKETED.pattern + "$")
-_HARMLESS = re.compile(r"|utc|gmt|z|unix|epoch|iso ?8601|iso|(?:yy|mm|dd|hh|ss|[-/:. t])+")
+_HARMLESS = re.compile(r"|utc|gmt|z|unix|epoch")
+# Harmless over dates only. Over numbers, `hh` or `mm` may well be the unit.
+_DATE_FORMAT = re.compile(r"iso ?8601|iso|(?:yy|mm|dd|hh|ss|[-/:. t])+")
 _UNIT_NAMES = {"sec": "s", "second": "s", "msec": "ms", "millisecond": "ms", "microsecond": "us"}
 _UNIT_NAMES |= {"nanosecond": "ns", "minute": "min", "hr": "h", "hour": "h", "day": "d"}
 _TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
@@ -160,7 +162,7 @@ def time_unit(heading: str, column: Column, precision: str | None, zoned: bool) 
     for stated in _BRACKETED.findall(heading):
         first, note = _first(column), stated.strip().lower()
         if date := DATE.fullmatch(str(first).strip()):
-            if not (zoned or date[6] or _HARMLESS.fullmatch(note)):
+            if not (zoned or date[6] or _HARMLESS.fullmatch(note) or _DATE_FORMAT.fullmatch(note)):
                 raise Invalid(
                     f"The heading {shown(heading)} seems to state a time zone. "
                     "Give it as ?timezone=, such as Europe/Paris or UTC."
