@@ -89,6 +89,9 @@ class TableQuery(TimeQuery):
     rename: list[Annotated[str, AfterValidator(_check_rename)]] = Field(
         [], description="`theirs:ours` maps a column to a name in the model. Repeatable."
     )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+        None, description="The order of day, month and year in dates such as `03/04/2026`."
+    )
     bad_values: Literal["error", "skip"] = Field(
         "error",
         description="`skip` takes cells that are no number as not measured, and counts them.",
