@@ -1,0 +1,1 @@
+"""Formulas: text -> checked tape -> values. They are parsed, never executed as code."""

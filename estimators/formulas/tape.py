@@ -1,0 +1,28 @@
+"""A checked formula as flat arrays, which a compiled interpreter can run as they are."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from estimators.arrays import Floats, Ints
+
+Op = IntEnum(
+    "Op",
+    "CONSTANT VARIABLE NEGATE ADD SUBTRACT MULTIPLY DIVIDE MODULO POWER "
+    "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT "
+    "SIN COS TAN ASIN ACOS ATAN ATAN2 SINH COSH TANH EXP LOG LOG10 LGAMMA SQRT "
+    "ABS SIGN MIN MAX HYPOT CLIP WHERE",
+)
+UNUSED = -1
+
+
+class Tape(NamedTuple):
+    """Step i applies `ops[i]` to the results of the earlier steps `operands[i]`.
+
+    The operand of CONSTANT is a place in `constants`, and that of VARIABLE a place in `names`.
+    The last step is the formula's value.
+    """
+
+    ops: Ints
+    operands: Ints  # steps × 3, padded with UNUSED
+    constants: Floats
+    names: tuple[str, ...]  # the variables, in order of first use
