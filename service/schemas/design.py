@@ -1,0 +1,138 @@
+"""The design keys that `regression` sessions and linear fits share."""
+
+import math
+import re
+from collections import Counter
+from typing import Annotated
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from estimators.fits.design import Cycle, Design
+from estimators.formulas.parse import parse
+from estimators.formulas.tape import Tape
+from service.errors import Invalid, listed, shown
+from service.readings import SECOND
+from service.schemas.values import Number, Strict, _check_column, must_be, parse_duration
+
+LONGEST_LAG = 10_000
+
+
+def _length(period: float | str) -> float:
+    # A number is in its column's units, so it is not rounded to nanoseconds.
+    return parse_duration(period)[0] / SECOND if isinstance(period, str) else period
+
+
+def _check_period(period: float | str) -> float | str:
+    if _length(period) <= 0:
+        raise ValueError("must be more than zero")
+    return period
+
+
+Column = Annotated[str, AfterValidator(_check_column)]
+Whole = Annotated[int, Field(strict=True)]
+Period = Annotated[
+    Number | str, must_be("a number, or text such as '1d'"), AfterValidator(_check_period)
+]
+
+
+class Fourier(Strict):
+    """A cycle in a column, as a sine and a cosine for each harmonic."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"period": "1d", "harmonics": 2}]})
+
+    period: Period = Field(
+        description="A number in the column's own units, or a duration for a column of seconds."
+    )
+    harmonics: Whole = Field(1, ge=1, description="How many multiples of the frequency to use.")
+
+
+class DesignKeys(Strict):
+    """What a linear model explains, and by which terms."""
+
+    target: Column = Field(description="The column to explain.")
+    inputs: list[Column] = Field([], description="The columns that explain it.")
+    intercept: bool = Field(True, strict=True, description="Whether there is a constant term.")
+    degree: Whole = Field(
+        1, ge=1, description="Use all products of up to this many inputs: `x^2`, `x1*x2`…"
+    )
+    fourier: dict[Column, Fourier] = Field(
+        {}, description="Cycles by column. Their terms are `x_sin1`, `x_cos1`, `x_sin2`…"
+    )
+    lags: dict[Column, list[Whole]] = Field(
+        {},
+        description='Earlier values by column, the target included. `{"x":[1,2]}` gives `x_lag1` '
+        "and `x_lag2`: x one and two rows before.",
+    )
+    terms: list[str] = Field(
+        [], description="Formulas of columns, such as `log(x)`. Each is named as its text."
+    )
+
+    def design(self, max_terms: int, max_formula: int) -> Design:
+        self._check_count(max_terms)
+        self._check_lags()
+        formulas = [(text.strip(), self._tape(text, max_formula)) for text in self.terms]
+        self._check_target(formulas)
+        cycles = [Cycle(name, _length(f.period), f.harmonics) for name, f in self.fourier.items()]
+        design = Design.of(self.inputs, self.intercept, self.degree, cycles, self.lags, formulas)
+        if twice := [name for name, count in Counter(design.names).items() if count > 1]:
+            raise Invalid(
+                f"There would be two parameters called {listed(twice)}. Give each term once, or "
+                "rename the column."
+            )
+        return design
+
+    def _check_count(self, limit: int) -> None:
+        if self.degree > 1 and not self.inputs:
+            raise Invalid("degree applies to inputs, but there are none. Give inputs.")
+        # The plain powers alone may be too many, and then the binomial could be enormous.
+        count = len(self.inputs) * self.degree
+        if count <= limit:
+            count = math.comb(len(self.inputs) + self.degree, self.degree) - 1
+        count += self.intercept + sum(2 * cycle.harmonics for cycle in self.fourier.values())
+        count += sum(map(len, self.lags.values())) + len(self.terms)
+        if count > limit:
+            raise Invalid(
+                f"The number of terms is over the limit of {limit:,}. Lower degree or harmonics, "
+                "or give fewer inputs, lags or terms."
+            )
+        if count == 0:
+            raise Invalid("There are no terms. Give inputs, fourier, lags, terms or an intercept.")
+
+    def _check_lags(self) -> None:
+        for column, lags in self.lags.items():
+            place = f"lags of {shown(column)}"
+            if not lags:
+                raise Invalid(f"{place} is empty. List how many rows to look back, such as [1, 2].")
+            if min(lags) < 1:
+                raise Invalid(
+                    f"{place} has {shown(min(lags))}, but a lag is at least 1. A row's own values "
+                    "belong in inputs."
+                )
+            if max(lags) > LONGEST_LAG:
+                raise Invalid(f"{place} has {shown(max(lags))}, over the limit of {LONGEST_LAG:,}.")
+
+    def _tape(self, text: str, limit: int) -> Tape:
+        term = f"The term {shown(text)}"
+        if len(text) > limit:
+            raise Invalid(f"{term} has {len(text):,} characters, over the limit of {limit:,}.")
+        try:
+            tape = parse(text)
+            for name in tape.names:
+                _check_column(name)
+        except ValueError as error:
+            raise Invalid(f"{term} is not a formula: {error}.") from None
+        if not text.strip().isprintable():
+            raise Invalid(f"{term} names a parameter, so write it on one line, with plain spaces.")
+        if re.search(r"\bpi\b", text) and "pi" in (*self.inputs, *self.fourier, *self.lags):
+            raise Invalid(f"{term} would take pi as 3.14…, not as the column. Rename the column.")
+        return tape
+
+    def _check_target(self, formulas: list[tuple[str, Tape]]) -> None:
+        uses = [("inputs", tuple(self.inputs)), ("fourier", tuple(self.fourier))]
+        uses += [(f"the term {shown(text)}", tape.names) for text, tape in formulas]
+        for place, columns in uses:
+            if self.target in columns:
+                raise Invalid(
+                    f"The target {shown(self.target)} cannot explain itself, but is in {place}. "
+                    "For its earlier values, use lags."
+                )
