@@ -117,7 +117,7 @@ def test_cells_mean_the_same_alone_and_in_bulk(client):
 
 
 @pytest.mark.parametrize(
-    "cell", ["warm", "inf", "-Infinity", "1e999", "1e200", "1_000", "0x10", "1,5", "\u0661"]
+    "cell", ["warm", "inf", "-Infinity", "1e999", "1e200", "1_000", "0x10", "1,5,", "\u0661"]
 )
 def test_a_bad_cell_is_named_or_skipped(client, cell):
     create(client, LEVEL)
@@ -136,7 +136,6 @@ def test_a_bad_cell_is_named_or_skipped(client, cell):
     ("body", "media", "status", "message"),
     [
         ("", "text/csv", 422, "empty"),
-        ("t;y\n1;2", "text/csv", 422, "semicolons"),
         ("t,why\n1,2", "text/csv", 422, "?rename="),
         ("t,y,y\n1,2,3", "text/csv", 422, "2 columns are headed 'y'"),
         ("t,y (C),y (F)\n1,2,3", "text/csv", 422, "all match 'y'"),

@@ -23,9 +23,9 @@ NOT_MEASURED = frozenset({"", "null", "nan", "na", "n/a", "unavailable", "unknow
 # This bound on any number that a client gives keeps every square finite.
 LARGEST = 1e150
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
-_SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How text starts that a spreadsheet would run. CSV output puts an apostrophe before it.
-FORMULA = r"'*[=+\-@\t\r]"
+FORMULA = r"'*(?:[\t\r]|\s*[=+\-@])"
 _GUARDED = re.compile(f"'{FORMULA}")
 
 Result = TypeVar("Result")
@@ -80,6 +80,13 @@ def plain(series: pl.Series) -> pl.Series:
     return series
 
 
+def first_cell(column: Column) -> Any:
+    """The first that is not blank, if one comes early."""
+    if isinstance(column, pl.Series):
+        column = plain(column.drop_nulls().head(100)).to_list()
+    return next((cell for cell in column if not is_blank(cell)), None)
+
+
 def _number(cell: Any) -> float:
     """NaN if not measured, and infinity for anything that is no finite number."""
     if isinstance(cell, float):
@@ -88,7 +95,7 @@ def _number(cell: Any) -> float:
         return math.nan
     if isinstance(cell, str):
         text = cell.strip().lower()
-        return float(text) if NUMBER.fullmatch(text) else _SWITCHES.get(text, math.inf)
+        return float(text) if NUMBER.fullmatch(text) else SWITCHES.get(text, math.inf)
     return float(Decimal(cell)) if isinstance(cell, int) else math.inf
 
 

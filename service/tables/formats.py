@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from typing import Any, NamedTuple
 
@@ -27,6 +28,9 @@ MEDIA_TYPES = {media: media for media in (*BY_NAME.values(), ARROW_FILE)} | {
     "application/x-parquet": PARQUET,
     "application/parquet": PARQUET,
 }
+# What browsers and Windows call a saved table. No answer comes in these.
+_ALSO_CSV = dict.fromkeys(("text/tab-separated-values", "application/vnd.ms-excel"), CSV)
+_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
 _GZIP = b"\x1f\x8b"
 
 
@@ -61,7 +65,7 @@ class Upload(NamedTuple):
         return parse_json(self.unpacked(settings), settings)
 
     def table(self, settings: Settings) -> Table:
-        media = MEDIA_TYPES.get(self.media_type)
+        media = MEDIA_TYPES.get(self.media_type) or _ALSO_CSV.get(self.media_type)
         if media is None:
             raise Unsupported(
                 f"Content-Type is {shown(self.media_type)}, but a table is one of "
@@ -70,11 +74,11 @@ class Upload(NamedTuple):
             )
         if not (body := self.unpacked(settings)):
             raise Invalid("The body is empty. Send a table of readings.")
-        if media == JSON:
+        if media == JSON or (media == NDJSON and _ARRAY.match(body)):
             return table_from_json(parse_json(body, settings), settings)
         if media == NDJSON:
             lines = enumerate(body.splitlines(), 1)
-            rows = [parse_json(text, settings, f"Line {n}") for n, text in lines if text.strip()]
+            rows = [parse_json(text, settings, n) for n, text in lines if text.strip()]
             return table_from_json(rows, settings)
         return {CSV: read_csv, PARQUET: read_parquet}.get(media, read_arrow)(body, settings)
 

@@ -2,41 +2,33 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
 from service.errors import Invalid, listed, shown
-from service.tables.cells import NUMBER, is_blank, plain
+from service.readings import ID
+from service.tables.cells import first_cell, plain
+from service.tables.clock import TimeColumn
+from service.tables.dates import is_date
+from service.tables.decimals import Decimals
+from service.tables.names import TIME_NAMES, caseless, folded
 from service.tables.table import Column, Table, as_series
-from service.tables.times import DATE, UNITS
+from service.tables.times import DATE
 
-TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
-_BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
-_UNIT = re.compile(_BRACKETED.pattern + "$")
-_HARMLESS = re.compile(r"|utc|gmt|z|unix|epoch")
-# Harmless over dates only. Over numbers, `hh` or `mm` may well be the unit.
-_DATE_FORMAT = re.compile(r"iso ?8601|iso|(?:yy|mm|dd|hh|ss|[-/:. t])+")
-_UNIT_NAMES = {"sec": "s", "second": "s", "msec": "ms", "millisecond": "ms", "microsecond": "us"}
-_UNIT_NAMES |= {"nanosecond": "ns", "minute": "min", "hr": "h", "hour": "h", "day": "d"}
 _TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
+_HOUR_NAME = re.compile(r"(?:\b|_)(?:time|hour|uhrzeit|zeit|tijd|tid|heure|hora|ora)(?:\b|_)")
+# Firmware 1.2.10 or 2024.1.15 has the shape of a date.
+_VERSION = re.compile(r"(?!\d\d\.\d\d\.)\d+\.\d+\.\d\d?$")
 _DIGITS_OF_DAY = re.compile(r"\d{1,8}(\.\d+)?$")
 _COMPACT_DATE = r"^\s*((?:1[7-9]|2[01])\d\d)(0[1-9]|1[0-2])([0-3]\d)\s*$"
 
 
-def _folded(heading: str) -> str:
-    return _UNIT.sub("", heading.strip()).strip().casefold()
+def _sample(column: Column) -> str:
+    return cell.strip() if isinstance(cell := first_cell(column), str) else ""
 
 
-def _first(column: Column) -> Any:
-    if isinstance(column, pl.Series):
-        column = plain(column.drop_nulls().head(100)).to_list()
-    return next((cell for cell in column if not is_blank(cell)), None)
-
-
-def _looks_like(pattern: re.Pattern[str], column: Column) -> bool:
-    cell = _first(column)
-    return isinstance(cell, str) and pattern.match(cell.strip()) is not None
+def _is_day(column: Column) -> bool:
+    return ":" not in (cell := _sample(column)) and is_date(cell)
 
 
 class Headings:
@@ -44,6 +36,8 @@ class Headings:
 
     def __init__(self, table: Table, renames: Sequence[str]) -> None:
         self.unused = dict(table.columns)
+        self._units, self._decimals = table.units, Decimals(table)
+        self._sent_as: dict[str, str] = {}
         renamed = {}
         for rename in renames:
             old, _, new = rename.rpartition(":")
@@ -51,7 +45,7 @@ class Headings:
             if (heading := self._find(old)) is not None:
                 if new in renamed:
                     raise Invalid(f"?rename= gives two columns the name {shown(new)}. Keep one.")
-                renamed[new] = self.unused.pop(heading)
+                renamed[new], self._sent_as[new] = self.unused.pop(heading), heading
         if taken := renamed.keys() & self.unused.keys():
             raise Invalid(f"?rename= makes a second column {listed(taken)}. Rename the first too.")
         self.unused |= renamed
@@ -59,23 +53,21 @@ class Headings:
     def _find(self, name: str) -> str | None:
         if name in self.unused:
             return name
-        alike = [
-            h for h in self.unused if name.strip().casefold() in (_folded(h), h.strip().casefold())
-        ]
+        alike = [h for h in self.unused if caseless(name) in (folded(h), caseless(h))]
         if len(alike) > 1:
             raise _ambiguous(name, alike)
         return alike[0] if alike else None
 
     def take(self, names: Sequence[str], time: str | None) -> dict[str, tuple[str, Column]]:
-        """The heading and cells for each name that has a column."""
+        """The heading and cells for each name that has a column, with numbers spelled plainly."""
         found = {name: (name, self.unused.pop(name)) for name in names if name in self.unused}
         reserved = TIME_NAMES if time is None else (time,)
         if others := [heading for heading in self.unused if heading not in reserved]:
             by_fold: dict[str, list[str]] = {}
             for name in names:
-                by_fold.setdefault(name.casefold(), []).append(name)
+                by_fold.setdefault(caseless(name), []).append(name)
             for heading in others:
-                matches = by_fold.get(heading.strip().casefold()) or by_fold.get(_folded(heading))
+                matches = by_fold.get(caseless(heading)) or by_fold.get(folded(heading))
                 if not matches:
                     continue
                 if len(matches) > 1:
@@ -86,9 +78,16 @@ class Headings:
                 if matches[0] in found:
                     raise _ambiguous(matches[0], [found[matches[0]][0], heading])
                 found[matches[0]] = heading, self.unused.pop(heading)
+        for name, (heading, column) in found.items():
+            if name != ID:
+                found[name] = heading, self._decimals.numbers(heading, column)
         return found
 
-    def take_time(self, named: str | None) -> tuple[str, Column] | None:
+    def rest(self) -> dict[str, Column]:
+        """The unused columns, with decimal commas as points."""
+        return {heading: self._decimals.unused(column) for heading, column in self.unused.items()}
+
+    def take_time(self, named: str | None) -> TimeColumn | None:
         if not self.unused and named is None:
             return None
         heading = self._find_time() if named is None else self._find(named)
@@ -99,22 +98,43 @@ class Headings:
                 f"?time= names {shown(named)}, but the free columns are {listed(self.unused)}."
             )
         column = self.unused.pop(heading)
-        if heading == "t" or (half := _folded(heading)) not in ("date", "time"):
-            return heading, column
-        other = self._find("time" if half == "date" else "date")
+        if heading != "t" and self.unused and (other := self._other_half(heading, column, named)):
+            halves = column, self.unused.pop(other)
+            days, times = halves[::-1] if _TIME_OF_DAY.match(_sample(column)) else halves
+            stated = f"{self._stated(heading)} {self._stated(other)}"
+            return TimeColumn(f"{heading} {other}", _joined(days, times), stated)
+        if heading != "t" and folded(heading) == "date":
+            column = _spelled_out(column)
+        if isinstance(column, pl.Series) and not is_date(_sample(column)):
+            column = self._decimals.numbers(heading, column)
+        return TimeColumn(heading, column, self._stated(heading))
+
+    def _stated(self, heading: str) -> str:
+        sent = self._sent_as.get(heading, heading)
+        return f"{sent} ({unit})" if (unit := self._units.get(sent, "").strip("()[]")) else sent
+
+    def _other_half(self, heading: str, column: Column, named: str | None) -> str | None:
+        """The column of days for one of times of day, or the reverse."""
+        half = folded(heading)
+        other = (
+            self._find("time" if half == "date" else "date") if half in ("date", "time") else None
+        )
         if other is not None:
-            days, times = (
-                (column, self.unused[other]) if half == "date" else (self.unused[other], column)
-            )
-            if _looks_like(_TIME_OF_DAY, times):
-                del self.unused[other]
-                return f"{heading} {other}", _joined(days, times)
-            if named is None and _looks_like(_DIGITS_OF_DAY, _text(times[:100])):
+            times = self.unused[other] if half == "date" else column
+            if _TIME_OF_DAY.match(_sample(times)):
+                return other
+            if named is None and _DIGITS_OF_DAY.match(_sample(_text(times[:100]))):
                 raise Invalid(
                     f"Columns {listed([heading, other])} could each be the time. Name it with "
                     "?time=, or write times of day as 09:05:00 for the two to combine."
                 )
-        return heading, _spelled_out(column) if half == "date" else column
+        others = []
+        if _TIME_OF_DAY.match(_sample(column)):
+            others = [h for h, cells in self.unused.items() if _is_day(cells)]
+        elif _is_day(column):
+            hours = (h for h in self.unused if _HOUR_NAME.search(caseless(h)))
+            others = [h for h in hours if _TIME_OF_DAY.match(_sample(self.unused[h]))]
+        return others[0] if len(others) == 1 else None
 
     def _find_time(self) -> str | None:
         for name in TIME_NAMES:
@@ -123,7 +143,12 @@ class Headings:
         for name in TIME_NAMES:
             if (heading := self._find(name)) is not None:
                 return heading
-        dated = [heading for heading, column in self.unused.items() if _looks_like(DATE, column)]
+        samples = {heading: _sample(column) for heading, column in self.unused.items()}
+        dated = [heading for heading, cell in samples.items() if DATE.fullmatch(cell)] or [
+            heading
+            for heading, cell in samples.items()
+            if is_date(cell) and not _VERSION.match(cell)
+        ]
         if len(dated) > 1:
             raise Invalid(f"Columns {listed(dated)} all hold dates. Name the time with ?time=.")
         return dated[0] if dated else None
@@ -149,33 +174,6 @@ def _text(column: Column) -> pl.Series:
 
 def _spelled_out(column: Column) -> Column:
     """In a column called date, 19580329 is a day and not a number of seconds."""
-    if not re.match(_COMPACT_DATE, str(_first(column))):
+    if not re.match(_COMPACT_DATE, str(first_cell(column))):
         return column
     return _text(column).str.replace(_COMPACT_DATE, "$1-$2-$3")
-
-
-def time_unit(heading: str, column: Column, precision: str | None, zoned: bool) -> int:
-    """Nanoseconds in the unit that `?precision=` gives, or else the heading, as in `Time (ms)`.
-
-    A heading that states something else of its times is refused, not ignored.
-    """
-    for stated in _BRACKETED.findall(heading):
-        first, note = _first(column), stated.strip().lower()
-        if date := DATE.fullmatch(str(first).strip()):
-            if not (zoned or date[6] or _HARMLESS.fullmatch(note) or _DATE_FORMAT.fullmatch(note)):
-                raise Invalid(
-                    f"The heading {shown(heading)} seems to state a time zone. "
-                    "Give it as ?timezone=, such as Europe/Paris or UTC."
-                )
-        elif (
-            precision is None
-            and not _HARMLESS.fullmatch(note)
-            and NUMBER.fullmatch(str(first).strip())
-        ):
-            precision = _UNIT_NAMES.get(note.removesuffix("s"), note)
-            if precision not in UNITS:
-                raise Invalid(
-                    f"The heading {shown(heading)} states an unknown unit of time. "
-                    "Give ?precision=s, ms, us or ns."
-                )
-    return UNITS[precision or "s"]

@@ -2,29 +2,24 @@
 
 import math
 from typing import NamedTuple, Protocol
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown
-from service.readings import DAY, ID, Layout, Readings
+from service.readings import ID, Layout, Readings
 from service.tables.cells import read_identifiers, read_numbers
-from service.tables.headings import Headings, time_unit
+from service.tables.clock import TimeOptions, read_clock
+from service.tables.headings import Headings
 from service.tables.table import Column, Table
-from service.tables.times import precision_hint, read_times, time_text
+from service.tables.totals import ends_in_total
 
 
-class Options(Protocol):
+class Options(TimeOptions, Protocol):
     @property
     def time(self) -> str | None: ...
     @property
     def rename(self) -> list[str]: ...
-    @property
-    def precision(self) -> str | None: ...
-    @property
-    def zone(self) -> ZoneInfo | None: ...
     @property
     def bad_values(self) -> str: ...
 
@@ -36,7 +31,7 @@ class Intake(NamedTuple):
     timed: bool
     dates: bool
     unused: dict[str, Column]
-    counts: dict[str, int]  # for the answer: `bad_values`, if they were to be skipped
+    counts: dict[str, int]  # for the answer: `bad_values` if to be skipped, any `ignored_rows`
 
 
 def read_readings(table: Table, layout: Layout, options: Options, now: int | None) -> Intake:
@@ -61,30 +56,17 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
         least = 0.0 if name in layout.stds else -math.inf
         skipped += read_numbers(values[:, place], column, heading, least, skip)
     identifiers, tags = None if ids is None else read_identifiers(ids[1]), np.arange(table.rows)
-    timing = None if clock is None else _read_clock(*clock, options, now)
+    timing = None if clock is None else read_clock(clock, options, table.untyped, now)
     times, dates = timing or (np.zeros(table.rows, np.int64), False)
     readings = Readings(times, names, values, identifiers, tags)
+    counts, ignored = {"bad_values": skipped} if skip else {}, table.ignored_rows
     if clock is not None and timing is not None and table.rows > 1:
-        readings = _without_blank_rows(readings, clock[0])
-    counts = {"bad_values": skipped} if skip else {}
-    return Intake(readings, timing is not None, dates, headings.unused, counts)
-
-
-def _read_clock(
-    heading: str, column: Column, options: Options, now: int | None
-) -> tuple[Ints, bool] | None:
-    """The times and whether they are dates, unless the whole column is blank."""
-    unit = time_unit(heading, column, options.precision, options.zone is not None)
-    times, dates = read_times(column, heading, unit, options.zone)
-    if not len(times) or (newest := times.item(row := int(times.argmax()))) == NEVER:
-        return None
-    if now is not None and newest > now + DAY:
-        hint = "" if dates else precision_hint(newest / unit)
-        raise Invalid(
-            f"Row {row + 1}, column {shown(heading)}: {time_text(newest, dates)} is more than "
-            f"a day ahead of the server's clock{hint or '. Check the device'}."
-        )
-    return times, dates
+        readings = _without_blank_rows(readings, clock.heading)
+        if table.untyped and dates and ends_in_total(readings):
+            readings, ignored = readings[:-1], ignored + 1
+    if ignored:
+        counts["ignored_rows"] = ignored
+    return Intake(readings, timing is not None, dates, headings.rest(), counts)
 
 
 def _without_blank_rows(readings: Readings, heading: str) -> Readings:

@@ -15,6 +15,7 @@ from service.tables.table import Column, as_series, convertible
 
 _CELLS_A_PIECE = 2**19
 _QUOTED_SECONDS = re.compile(rb'\{"t":"([-0-9.]+)"')
+_TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
 
 
@@ -41,8 +42,8 @@ def passed_through(column: Column, untyped: bool) -> pl.Series:
         with convertible():
             encoded = series.to_frame("cell").select(pl.struct("cell").struct.json_encode())
         return encoded.to_series().str.strip_prefix('{"cell":').str.strip_suffix("}")
-    if untyped and series.str.contains(_PLAIN_NUMBER).all():
-        return series.cast(pl.Float64 if series.str.contains("[.eE]").any() else pl.Int64)
+    if untyped and (bare := series.str.strip_chars()).str.contains(_PLAIN_NUMBER).all():
+        return bare.cast(pl.Float64 if bare.str.contains("[.eE]").any() else pl.Int64)
     return series
 
 
@@ -94,10 +95,10 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before text that a spreadsheet would run, in headings too."""
 
     def guarded(texts: pl.Series) -> pl.Series:
-        texts = texts.alias("")
-        risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^(?:{NUMBER.pattern})$")
+        texts = texts.cast(pl.String).alias("")
+        risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^ *{NUMBER.pattern} *$")
         return pl.select(pl.when(risky).then(pl.lit("'") + texts).otherwise(texts)).to_series()
 
     headings = guarded(pl.Series(frame.columns))
-    columns = [guarded(c) if c.dtype == pl.String else c for c in frame.get_columns()]
+    columns = [guarded(c) if c.dtype in _TEXTS else c for c in frame.get_columns()]
     return pl.DataFrame([c.alias(name) for name, c in zip(headings, columns, strict=True)])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -22,6 +22,21 @@ class Table:
     columns: dict[str, Column]
     rows: int
     untyped: bool = False  # every cell is text, as in CSV
+    separator: str = ""
+    localised: bool = False  # numbers may have a decimal comma or thousands separators
+    units: dict[str, str] = field(default_factory=dict)  # what a unit row says, by heading
+    ignored_rows: int = 0  # totals and remarks below the readings
+
+
+def decoded(text: bytes, first_line: int = 1) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        line = first_line + text.count(b"\n", 0, error.start)
+        raise Invalid(
+            f"The body cannot be read: line {line} is not UTF-8. Save the file as UTF-8; in "
+            "Excel, choose 'CSV UTF-8'."
+        ) from None
 
 
 def check_size(rows: int, columns: int, settings: Settings) -> None:

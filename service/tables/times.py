@@ -4,9 +4,11 @@ As in `cells`, `parse_time` is the rule, and the functions for a series only spe
 """
 
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -15,8 +17,10 @@ import polars as pl
 
 from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import NEVER
+from service.errors import Invalid
 from service.readings import DAY, LATEST, SECOND
 from service.tables.cells import NUMBER, bad_cell, is_blank, leftovers, only_where, plain
+from service.tables.repeated_hour import settle_repeats
 from service.tables.table import Column
 
 UNITS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": SECOND}
@@ -29,6 +33,17 @@ DATE = re.compile(
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPELLINGS = 12
 _OUT_OF_RANGE = "is outside the years 1679 to 2260"
+_NO_TIME = (
+    "is not a time. Write a number of seconds, or a date with its day, as 2026-03-04T05:06:07Z"
+)
+_CLOCKS_CHANGE = (
+    "falls where the clocks of {} change, so it happens twice or never. Write it with its "
+    "offset, such as +01:00, or if the device keeps winter time, use a ?timezone= like Etc/GMT-1"
+)
+
+
+class Misspelled(Invalid):
+    """A cell is neither a number nor an ISO date."""
 
 
 def precision_hint(count: float) -> str:
@@ -37,69 +52,83 @@ def precision_hint(count: float) -> str:
     return f". If it counts {units[0]}, add ?precision={units[0]}" if units else ""
 
 
-def parse_time(cell: Any, unit: int, zone: ZoneInfo | None) -> tuple[int, bool]:
+def parse_time(cell: Any, unit: int, zone: tzinfo | None) -> tuple[int, bool]:
     """The time, and whether it was a date. Raises ValueError with the end of a sentence."""
+    time, date, shift = _parse(cell, unit, zone)
+    if shift:
+        raise ValueError(_CLOCKS_CHANGE.format(zone))
+    return time, date
+
+
+def _parse(cell: Any, unit: int, zone: tzinfo | None) -> tuple[int, bool, int]:
+    """Also how much later a local time happens again, if it does."""
     text = cell.strip() if isinstance(cell, str) else repr(cell)
     if NUMBER.fullmatch(text):
         count = Decimal(text)
         if abs(count) > LATEST // unit:
             raise ValueError(_OUT_OF_RANGE + precision_hint(float(count)))
-        return (round(count * SECOND) * unit + SECOND // 2) // SECOND, False
+        return (round(count * SECOND) * unit + SECOND // 2) // SECOND, False, 0
     if not (match := DATE.fullmatch(text)):
-        raise ValueError(
-            "is not a time. Write a number of seconds, or a date as 2026-03-04T05:06:07Z"
-        )
+        raise ValueError(_NO_TIME)
     day, _, minute, second, fraction, offset = match.groups()
     offset = (offset or "").upper().replace("UTC", "Z")
     try:
         moment = datetime.fromisoformat(f"{day}T{minute or '00:00'}:{second or '00'}{offset}")
     except ValueError as error:
         raise ValueError(f"is not a date: {error}") from None
+    shift = 0
     if not offset:
         moment = moment.replace(tzinfo=zone or UTC)
-        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            raise ValueError(
-                f"falls where the clocks of {zone} change, so it happens twice or never. "
-                "Write it with its offset, such as +01:00"
-            )
+        shift = round(moment.replace(fold=1).timestamp() - moment.timestamp()) if zone else 0
+        if shift < 0:
+            raise ValueError(_CLOCKS_CHANGE.format(zone))
     time = (moment - _EPOCH) // timedelta(seconds=1) * SECOND + int(f"{fraction or '':0<9.9}")
     if abs(time) > LATEST:
         raise ValueError(_OUT_OF_RANGE)
-    return time, True
+    return time, True, shift * SECOND
 
 
-def read_times(column: Column, heading: str, unit: int, zone: ZoneInfo | None) -> tuple[Ints, bool]:
+def read_times(column: Column, heading: str, unit: int, zone: tzinfo | None) -> tuple[Ints, bool]:
     """The times, with NEVER for a blank, and whether they are dates."""
     forms: set[bool] = set()
 
-    def rule(row: int, cell: Any) -> int:
+    def rule(row: int, cell: Any) -> tuple[int, int]:
         if is_blank(cell):
-            return NEVER
+            return NEVER, 0
         try:
-            time, date = parse_time(cell, unit, zone)
+            time, date, shift = _parse(cell, unit, zone)
         except ValueError as error:
-            raise bad_cell(row, heading, cell, str(error)) from None
+            refusal = bad_cell(row, heading, cell, str(error))
+            raise (Misspelled(*refusal.args) if str(error) == _NO_TIME else refusal) from None
         if (not date) in forms:
             raise bad_cell(
                 row, heading, cell, "mixes dates and numbers in one column. Use one form"
             )
         forms.add(date)
-        return time
+        return time, shift
 
     if isinstance(column, list):
-        times = np.array([rule(row, cell) for row, cell in enumerate(column)], np.int64)
-        return times, True in forms
-    bulk, dates = _in_bulk(column, unit, zone)
-    if bulk.null_count() < len(bulk):
-        forms.add(dates)
-    times = bulk.fill_null(NEVER).to_numpy(writable=True)
-    if len(odd := np.flatnonzero((times == NEVER) & column.is_not_null().to_numpy())):
-        for row, time in leftovers(plain(column), odd, rule):
-            times[row] = time
+        times = np.empty(len(column), np.int64)
+        ruled: Iterator[tuple[int, tuple[int, int]]] = enumerate(starmap(rule, enumerate(column)))
+    else:
+        bulk, dates = _in_bulk(column, unit, zone)
+        if bulk.null_count() < len(bulk):
+            forms.add(dates)
+        times = bulk.fill_null(NEVER).to_numpy(writable=True)
+        odd = np.flatnonzero((times == NEVER) & column.is_not_null().to_numpy())
+        ruled = leftovers(column := plain(column) if len(odd) else column, odd, rule)
+    shifts = None
+    for row, (time, shift) in ruled:
+        times[row] = time
+        if shift:
+            shifts = np.zeros_like(times) if shifts is None else shifts
+            shifts[row] = shift
+    if shifts is not None and (doubt := settle_repeats(times, shifts)) is not None:
+        raise bad_cell(doubt, heading, column[doubt], _CLOCKS_CHANGE.format(zone))
     return times, True in forms
 
 
-def _in_bulk(series: pl.Series, unit: int, zone: ZoneInfo | None) -> tuple[pl.Series, bool]:
+def _in_bulk(series: pl.Series, unit: int, zone: tzinfo | None) -> tuple[pl.Series, bool]:
     """Nanoseconds for the plain cells and null for the rest, and whether they are dates."""
     if isinstance(series.dtype, pl.Duration):
         return _from_counts(series.to_physical(), UNITS[series.dtype.time_unit]), False
@@ -136,7 +165,7 @@ def _first_date(texts: pl.Series) -> re.Match[str] | None:
     return DATE.fullmatch(str(texts.drop_nulls().first()))
 
 
-def _from_texts(texts: pl.Series, zone: ZoneInfo | None) -> pl.Series:
+def _from_texts(texts: pl.Series, zone: tzinfo | None) -> pl.Series:
     """Polars is seven times quicker with a fixed spelling, so take the few there are in turn."""
     found: list[pl.Series] = []
     while len(found) < _SPELLINGS and (first := _first_date(texts)):
@@ -183,12 +212,14 @@ def _spelling(date: re.Match[str]) -> tuple[str, str, int | None]:
     return shape + end.replace("+", r"\+") + "$", spelling + end, shift
 
 
-def _from_datetimes(series: pl.Series, zone: ZoneInfo | None) -> pl.Series:
+def _from_datetimes(series: pl.Series, zone: tzinfo | None) -> pl.Series:
     kind = series.dtype
     unit = UNITS[kind.time_unit if isinstance(kind, pl.Datetime) else "d"]
     times = _within(series.to_physical().cast(pl.Int64), LATEST // unit) * unit
     if zone is None or getattr(kind, "time_zone", None):
         return times
+    if not isinstance(zone, ZoneInfo):
+        return times + (_EPOCH.replace(tzinfo=zone) - _EPOCH) // timedelta(seconds=1) * SECOND
     local = times.cast(pl.Datetime("ns"))
     try:
         return local.dt.replace_time_zone(
