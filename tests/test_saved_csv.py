@@ -110,6 +110,14 @@ def test_a_doubtful_file_is_explained(client, text, message):
     assert message in refused(upload(client, text))
 
 
+@pytest.mark.parametrize(("decimal", "value"), [("comma", 1.234), ("point", 1234)])
+def test_the_decimal_mark_can_be_given(client, decimal, value):
+    create(client, LEVEL)
+    assert f"?decimal={decimal}" in refused(upload(client, "t;y\n1;1,234"))
+    ok(upload(client, "t;y\n1;1,234", decimal=decimal))
+    assert stored(client) == [(1, value)]
+
+
 DAYS = [f"2026-03-0{day}" for day in range(1, 8)]
 DAILY = "date,y\n" + "".join(f"{day},{k + 1}\n" for k, day in enumerate(DAYS))
 PERIODS = "date,to,y\n" + "".join(f"{DAYS[k]},{DAYS[k + 1]},{k}\n" for k in range(6))

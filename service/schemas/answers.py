@@ -63,6 +63,7 @@ class Posted(BaseModel):
     outliers: int = Field(description="Added rows that were flagged.")
     ignored_columns: list[str] = Field(description="Columns that were not used or stored.")
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
+    ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     state: State = Field(description="The estimate at the newest row.")
     rows: list[dict[str, Any]] | None = Field(None, description="With `?rows=true`, their history.")
 
@@ -77,6 +78,7 @@ class Rows(BaseModel):
         None, description="Posted columns that were not used."
     )
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
+    ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     rows: list[dict[str, Any]] = Field(description="One flat object for each row.")
 
 
@@ -88,6 +90,7 @@ class Filtered(BaseModel):
     state: State = Field(description="The estimate at the newest row.")
     learned: None = Field(description="Null, since the model gives its noise.")
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
+    ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     rows: list[dict[str, Any]] | None = Field(None, description="A history row for each input row.")
 
 

@@ -92,6 +92,9 @@ class TableQuery(TimeQuery):
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         None, description="The order of day, month and year in dates such as `03/04/2026`."
     )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark of a CSV, where cells such as `1,234` leave it open."
+    )
     bad_values: Literal["error", "skip"] = Field(
         "error",
         description="`skip` takes cells that are no number as not measured, and counts them.",

@@ -38,15 +38,19 @@ def _respelled(texts: pl.Series, mark: str) -> pl.Series:
 class Decimals:
     """Respells the columns of one table. A column's own cells settle its mark, else the rest do."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self._table, self._given = table, {"point": ".", "comma": ","}.get(decimal or "")
 
     @cached_property
     def _elsewhere(self) -> set[str]:
+        if self._given:
+            return {self._given}
         glances = [c.head(_GLANCE) for c in self._table.columns.values() if not isinstance(c, list)]
         return _marks(pl.concat(glances))
 
     def numbers(self, heading: str, column: Column) -> Column:
+        if self._given and self._table.untyped and not isinstance(column, list):
+            return _respelled(column, self._given)
         if not self._table.localised or isinstance(column, list):
             return column
         own = _marks(column.head(_GLANCE)) or _marks(column.filter(column.str.contains("[.,]")))
@@ -73,8 +77,8 @@ class Decimals:
             either[0],
             heading,
             cells[0],
-            "has a mark that could set off decimals or thousands. Save the file without "
-            "thousands separators, and with other than three decimals",
+            "has a mark that could set off decimals or thousands. Say which mark is the "
+            "decimal one with ?decimal=comma or ?decimal=point",
         )
 
     def unused(self, column: Column) -> Column:

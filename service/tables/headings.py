@@ -34,9 +34,9 @@ def _is_day(column: Column) -> bool:
 class Headings:
     """Hands out each column once. What stays in `unused` matched nothing."""
 
-    def __init__(self, table: Table, renames: Sequence[str]) -> None:
+    def __init__(self, table: Table, renames: Sequence[str], decimal: str | None = None) -> None:
         self.unused = dict(table.columns)
-        self._units, self._decimals = table.units, Decimals(table)
+        self._units, self._decimals = table.units, Decimals(table, decimal)
         self._sent_as: dict[str, str] = {}
         renamed = {}
         for rename in renames:

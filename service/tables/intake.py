@@ -21,6 +21,8 @@ class Options(TimeOptions, Protocol):
     @property
     def rename(self) -> list[str]: ...
     @property
+    def decimal(self) -> str | None: ...
+    @property
     def bad_values(self) -> str: ...
 
 
@@ -36,7 +38,7 @@ class Intake(NamedTuple):
 
 def read_readings(table: Table, layout: Layout, options: Options, now: int | None) -> Intake:
     """Interpret a table. With `now`, its rows are measurements, and cannot be far in the future."""
-    headings = Headings(table, options.rename)
+    headings = Headings(table, options.rename, options.decimal)
     found = headings.take((*layout.names, ID), options.time)
     ids = found.pop(ID, None)
     clock = headings.take_time(options.time) if table.columns else None
