@@ -44,6 +44,14 @@ MIGRATIONS = [
     );
     CREATE INDEX receipts_by_age ON receipts (expires);
     """,
+    """
+    ALTER TABLE sessions ADD COLUMN learned TEXT;
+    ALTER TABLE sessions ADD COLUMN schedule TEXT;
+    ALTER TABLE sessions ADD COLUMN folded INTEGER;
+    ALTER TABLE sessions ADD COLUMN due INTEGER;
+    CREATE INDEX sessions_by_due ON sessions (due) WHERE due IS NOT NULL;
+    CREATE TABLE folds (session INTEGER PRIMARY KEY, state TEXT NOT NULL);
+    """,
 ]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import orjson
 
 from service.errors import TooLarge
-from service.readings import Readings, join
+from service.readings import LATEST, Readings, join
 
 _LARGEST_BLOCK = 900 * 2**20
 
@@ -19,6 +19,15 @@ class Session(NamedTuple):
     count: int = 0  # type: ignore[assignment]
     dates: bool | None = None  # whether it answers in dates or seconds; None with no readings
     stamped: int = 0  # the last time that the server's clock gave a row
+    learned: str | None = None  # JSON
+    schedule: str | None = None  # JSON: when to learn again
+    folded: int | None = None  # rows up to this time are in the fold, and no longer stored
+    due: int | None = None  # when more may be old enough to fold
+
+    @property
+    def basis(self) -> tuple[object, ...]:
+        """All but the readings that its states follow from."""
+        return self.id, self.model, self.learned, self.folded
 
 
 class StoredBlock(NamedTuple):
@@ -96,11 +105,18 @@ class Write(NamedTuple):
     drop_checkpoints: int | None = None  # those from this time on
     receipt: Receipt | None = None
     delete: bool = False
+    fold: str | None = None  # JSON: the state at `session.folded`; empty to drop it
+
+    @property
+    def touched(self) -> int:
+        """No reading before this time changes."""
+        first = self.blocks[0].first if self.blocks else LATEST
+        return min(first, self.drop_blocks[0]) if self.drop_blocks else first
 
     @property
     def light(self) -> bool:
         """Whether staging it takes only microseconds."""
-        if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1:
+        if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1 or self.fold:
             return False
         size = len(self.session.model) + (self.blocks[0].size if self.blocks else 0)
         return size + (len(self.receipt.answer) if self.receipt else 0) < 8192

@@ -20,7 +20,8 @@ from service.store.view import View
 _ROWS_A_STATEMENT = 64
 _UPDATE = (
     "UPDATE sessions SET version = column2, model = column4, count = column5, dates = column6, "
-    "stamped = column7 FROM ({}) WHERE id = column1 AND version = column8"
+    "stamped = column7, learned = column8, schedule = column9, folded = column10, due = column11 "
+    "FROM ({}) WHERE id = column1 AND version = column12"
 )
 _PUT_BLOCKS = (
     "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
@@ -135,6 +136,12 @@ class Store:
             if write.drop_checkpoints is not None:
                 query = "DELETE FROM checkpoints WHERE session = ? AND through >= ?"
                 execute(query, (key, write.drop_checkpoints))
+            if write.fold:
+                query = "DELETE FROM checkpoints WHERE session = ? AND through <= ?"
+                execute(query, (key, write.session.folded))
+                execute("REPLACE INTO folds VALUES (?, ?)", (key, write.fold))
+            elif write.fold is not None:
+                execute("DELETE FROM folds WHERE session = ?", (key,))
         if self._many(_UPDATE, [(*new, old) for new, old in changed.values()]) != len(changed):
             raise apsw.ConstraintError("a session changed underneath this process")
         blocks = {(w.session.id, b.first): (w.session.id, *b) for w in writes for b in w.blocks}
@@ -151,7 +158,7 @@ class Store:
             self._many("REPLACE INTO receipts {}", receipts)
         for key in [write.session.id for write in writes if write.delete]:
             execute("DELETE FROM sessions WHERE id = ?", (key,))
-            for table in ("blocks", "checkpoints", "receipts"):
+            for table in ("blocks", "checkpoints", "receipts", "folds"):
                 execute(f"DELETE FROM {table} WHERE session = ?", (key,))
 
     def _many(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> int:

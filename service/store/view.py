@@ -39,12 +39,14 @@ class View:
         )
         return self._connection.execute(query, (after, limit or -1)).fetchall()
 
-    def readings(self, session: int, first: int, last: int) -> Iterator[Readings]:
-        """The rows from `first` to `last` inclusive, a block at a time, in order of time."""
+    def readings(
+        self, session: int, first: int, last: int, backward: bool = False
+    ) -> Iterator[Readings]:
+        """The rows from `first` to `last` inclusive, a block at a time."""
         cursor: Any = self._connection.execute(
             "SELECT first, last, names, data, ids FROM blocks WHERE session = ?1 "
             f"AND first BETWEEN coalesce(({_START_OF_BLOCK}), ?2) AND ?3 AND last >= ?2 "
-            "ORDER BY first",
+            f"ORDER BY first {'DESC' * backward}",
             (session, first, last),
         )
         self._cursors.append(cursor)
@@ -83,6 +85,14 @@ class View:
         query = "SELECT min(through) FROM checkpoints WHERE session = ? AND through >= ?"
         through: int | None = self._one(query, session, time)[0]
         return through
+
+    def fold(self, session: int) -> str | None:
+        row = self._one("SELECT state FROM folds WHERE session = ?", session)
+        return None if row is None else str(row[0])
+
+    def due_to_fold(self, now: int, limit: int) -> list[str]:
+        query = "SELECT name FROM sessions WHERE due <= ? ORDER BY due LIMIT ?"
+        return [str(name) for (name,) in self._connection.execute(query, (now, limit)).fetchall()]
 
     def receipt(self, session: int, key: str, now: int) -> Receipt | None:
         row = self._one(
