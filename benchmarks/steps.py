@@ -12,7 +12,8 @@ from dynamax.linear_gaussian_ssm import inference
 from statsmodels.tsa.statespace import kalman_filter
 
 from benchmarks.report import Result, seconds
-from estimators.filters.linear import LinearFilter, LinearModel
+from estimators.filters.linear import LinearFilter
+from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import Block, Record
 
 ROWS = {(1, 1): 100_000, (2, 1): 100_000, (4, 2): 50_000, (9, 3): 20_000, (15, 6): 10_000}

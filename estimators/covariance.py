@@ -26,13 +26,16 @@ def correlation_root(cov: Floats) -> tuple[Floats, Floats]:
         upper, order, rank, _ = lapack.dpstrf(correlation, tol=len(cov) * 2e-15)
         root = np.zeros((rank, len(cov)))
         root[:, order - 1] = np.triu(upper)[:rank]
-        if np.allclose(root.T @ root, correlation, rtol=0, atol=TYPING_ERROR):
+        if abs(root.T @ root - correlation).max() <= TYPING_ERROR:
             return std, root
     raise ValueError("is not positive semidefinite: its correlations are impossible")
 
 
 def covariance_root(cov: Floats) -> Floats:
     """As few rows G as will do with GᵀG the covariance."""
+    variances = cov.diagonal()
+    if np.count_nonzero(cov) == np.count_nonzero(variances):
+        return np.asarray(np.diag(np.sqrt(variances))[variances > 0], np.float64)
     std, root = correlation_root(cov)
     scaled: Floats = root * std
     return scaled[scaled.any(axis=1)]

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from estimators.compiled import fingerprint
 from service.errors import Problem
-from service.routes import access, estimates, filtering, measurements, problems, sessions
+from service.routes import access, advice, estimates, filtering, measurements, problems, sessions
 from service.routes.reference import PROBLEMS
 from service.routes.shortcut import Shortcut
 from service.schemas.answers import Health
@@ -70,7 +70,7 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
-    for routes in (sessions, measurements, estimates, filtering):
+    for routes in (sessions, measurements, estimates, advice, filtering):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)

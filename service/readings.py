@@ -15,6 +15,8 @@ EARLIEST = -LATEST
 SECOND = 10**9
 DAY = 86400 * SECOND
 ID = "reading_id"
+# A stored column, in seconds. No model can read it, since a name has no space at its ends.
+ARRIVED = " arrived"
 
 
 class Layout:

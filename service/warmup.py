@@ -11,11 +11,13 @@ import platformdirs
 
 from estimators import compiled
 from service.readings import Readings
-from service.schemas.models import KINDS
+from service.schemas.models import parse_spec
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
+from service.sessions.learning import teach
 from service.settings import Settings
 
+_EXAMPLE = {"kind": "level", "channels": ["y"], "hold": 1}
 _log = logging.getLogger("estimand")
 
 
@@ -31,17 +33,16 @@ def _writable(folder: Path) -> Path:
 
 
 def warm_up(settings: Settings) -> None:
-    """Load or compile every kernel, by running each kind's example."""
+    """Load or compile every kernel, by running a model that needs them all."""
     if all(kernel.signatures for kernel in compiled.ENTRIES):
         return
     folder = _writable(settings.cache or platformdirs.user_cache_path("estimand"))
     compiled.cache_in(folder)
-    notice = "Compiling the filters for this machine. This takes about a minute, once."
+    notice = "Compiling the filters for this machine. This takes a minute or two, once."
     with compiled.on_compile(lambda: _log.info(notice)):
-        for spec in KINDS.values():
-            engine = Engine(spec.model_validate(spec.model_json_schema()["examples"][0]))
-            rows = Readings.unmeasured(np.arange(2)).tagged()
-            replay = engine.replay(
-                engine.filter.start(), [rows], Budget(settings, timed=False), True, True
-            )
-            engine.filter.describe(replay.carry)
+        budget, rng = Budget(settings, timed=False), np.random.default_rng(0)
+        rows = Readings(np.arange(20), ("y",), rng.normal(size=(20, 1)))
+        engine = teach(Engine(parse_spec(_EXAMPLE)), [rows], budget)[0]
+        carry = engine.replay(engine.filter.start(), [rows], budget).carry
+        engine.filter.describe(carry)
+        list(engine.filter.sample(carry, np.ones(1), np.ones(1), 2, rng))

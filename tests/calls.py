@@ -1,5 +1,10 @@
 """Short ways to call the API and check its answer."""
 
+import json
+import time
+
+import numpy as np
+
 LEVEL = {"kind": "level", "channels": ["y"], "measurement_std": 1, "process_cov": 0.5}
 TREND = {"kind": "trend", "channels": ["y"], "measurement_std": 1, "process_std": 0.3}
 CART = {
@@ -62,3 +67,25 @@ def filtered(client, model, data, **params):
 
 def column(rows, name):
     return [row[name] for row in rows]
+
+
+def timed(values, gap=1, start=0, name="y"):
+    return [{"t": start + gap * place, name: value} for place, value in enumerate(values)]
+
+
+def numbers(rows, name):
+    """With NaN for null."""
+    return np.array(column(rows, name), float)
+
+
+def filtered_file(client, model, path, **params):
+    parts = {"spec": (None, json.dumps(model)), "data": (path.name, path.read_bytes())}
+    return ok(client.post("/v1/filter", files=parts, params=params))
+
+
+def eventually(check, seconds=20):
+    """Wait for work that the service does in the background."""
+    deadline = time.monotonic() + seconds
+    while not check():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import mpmath
 import numpy as np
 
-from estimators.filters.linear import LinearModel
+from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import Block
 
 DIGITS = 150

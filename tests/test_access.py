@@ -45,6 +45,7 @@ def test_the_read_key_reads_and_computes_but_changes_nothing(serve):
             ("DELETE", S),
             ("POST", f"{S}/measurements"),
             ("DELETE", f"{S}/measurements"),
+            ("POST", f"{S}/learn"),
         }
         assert barred == changes
         ok(client.post(f"{S}/predict", json={"t": 1}))

@@ -40,7 +40,8 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
         examples = {name: e["value"] for name, e in body.get("examples", {}).items()}
         shape = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
         for name, example in (examples or {"s": body.get("example")}).items():
-            response = client.request(method, path.format(name=name), json=example)
+            query = {"above": 2, "horizon": "7d"} if path.endswith("crossing") else {}
+            response = client.request(method, path.format(name=name), json=example, params=query)
             assert response.is_success, response.text
             getattr(answers, shape.rpartition("/")[2]).model_validate(response.json())
 
@@ -59,12 +60,32 @@ def test_unknown_routes_and_methods(client):
     assert response.headers["allow"] == "GET, PUT, DELETE"
 
 
+LEARNERS = [
+    {"kind": "trend", "channels": ["y", "u"], "hold": 9, "seasons": [{"period": 7}]},
+    {"kind": "gps", "hold": 9},
+    {"kind": "regression", "target": "y", "inputs": ["u"], "lags": {"y": [1]}},
+]
+
+
 def test_no_request_compiles(client):
     create(client, CART, [{"y": 1, "u": 2, "y_std": 1}] * 3000)
     post(client, {"t": 5.5, "y": 1})
     post(client, [{"t": 3001, "y": 1}, {"t": 3002, "y": 1}])
     for path in ("history?smoothed=true", "history?every=7&from=9", "forecast", "state?at=9"):
         ok(client.get(f"{S}/{path}"))
+    ok(client.get(f"{S}/crossing?above=1e9&horizon=5"))
+    rows = [
+        {"t": t, "y": t * t % 7, "u": t % 3, "lat": t * t % 5 / 1e5, "lon": 0} for t in range(99)
+    ]
+    for name, model in enumerate(LEARNERS):
+        create(client, model, rows, path := f"{S}{name}")
+        post(client, {**rows[0], "t": 200, "y_std": 1}, path)
+        for what in (
+            "history?smoothed=true&every=9",
+            "diagnostics",
+            "crossing?above=1e9&horizon=5",
+        ):
+            ok(client.get(f"{path}/{what}"))
     assert [len(kernel.signatures) for kernel in compiled.ENTRIES] == [1] * len(compiled.ENTRIES)
 
 

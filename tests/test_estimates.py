@@ -13,10 +13,12 @@ from tests.calls import (
     create,
     filtered,
     get,
+    numbers,
     ok,
     paged,
     post,
     refused,
+    timed,
 )
 
 TIMES, VALUES = np.array([0, 0.7, 2, 2, 5.5, 6, 9, 13, 14.2, 17]), np.sin(np.arange(10.0)) * 3
@@ -141,8 +143,8 @@ def test_a_continuous_input_holds_until_the_next(client):
 
 
 def test_a_row_may_give_its_own_accuracy(client):
-    state = create(client, LEVEL, [{"t": 0, "y": 0}, {"t": 0, "y": 10, "y_std": 0.5}])["state"]
-    assert (state["mean"]["y"], state["cov"][0][0]) == pytest.approx((8, 0.2))
+    state = create(client, LEVEL, [{"t": 0, "y": 0}, {"t": 0, "y": 5, "y_std": 0.5}])["state"]
+    assert (state["mean"]["y"], state["cov"][0][0]) == pytest.approx((4, 0.2))
 
 
 def test_filter_keeps_the_input_order_and_unused_columns(client):
@@ -153,3 +155,20 @@ def test_filter_keeps_the_input_order_and_unused_columns(client):
     assert filtered(client, LEVEL, data, rows=False).keys() == {"state", "learned"}
     clash = client.post("/v1/filter", json={**LEVEL, "data": {"y": 1, "outlier": 0}})
     assert "'outlier'" in refused(clash)
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("most", [2, 4, 7, 50, 299])
+@pytest.mark.parametrize("query", [{}, {"smoothed": True}, {"every": 0.5}])
+def test_thinning_keeps_real_rows_and_the_extremes(client, query, most):
+    values = [(t * 37 % 11) / 5 + 90 * (t == 123) - 70 * (t == 200) for t in range(300)]
+    create(client, TREND, timed(values))
+    whole = get(client, "history", **query)["rows"]
+    page = get(client, "history", max_points=most, limit=10, **query)
+    thin = page["rows"]
+    assert (page["next"], thin[0], thin[-1]) == (None, whole[0], whole[-1])
+    assert most // 4 <= len(thin) <= most
+    assert thin == [row for row in whole if row in thin]
+    for name in ["y_measured", "y"]["every" in query : (most > 2) + (most > 4)]:
+        for extreme in (np.nanmin, np.nanmax):
+            assert extreme(numbers(thin, name)) == extreme(numbers(whole, name))

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from estimators.filters.linear import LinearFilter, LinearModel
+from estimators.filters.linear import LinearFilter
+from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import Block, DivergedError, Record
 from tests.oracle import SECOND, random_problem, solve
 
@@ -244,7 +245,7 @@ def test_an_unstable_model_recovers_after_any_gap(gap):
     assert np.isfinite(smoothed.mean).all()
 
 
-def test_overflow_names_its_row():
+def test_overflow_names_its_time():
     with pytest.raises(DivergedError) as raised:
         run(build(1, 1e150, 1e100, 1, [0], [[1]]), rows([np.nan, np.nan, 3]))
-    assert raised.value.row == 2
+    assert raised.value.time == rows([0, 0, 0]).times[2]

@@ -26,7 +26,7 @@ ROWS = [{"t": t, "y": t * 2.0} for t in range(6)]
 def test_put_creates_repeats_and_conflicts(client):
     assert ok(client.put(S, json=LEVEL), 201)["state"]["mean"] == {"y": None}
     assert (
-        ok(client.put(S, json={**LEVEL, "time_unit": "1000ms", "outliers": "keep"}))["model"]
+        ok(client.put(S, json={**LEVEL, "time_unit": "1000ms", "outliers": "reject"}))["model"]
         == LEVEL
     )
     assert "replace=true" in refused(client.put(S, json=TREND), 409)
@@ -85,12 +85,11 @@ def test_bad_names_are_refused(client, name):
         ({**LEVEL, "kind": "levle"}, "Did you mean 'level'"),
         ({**LEVEL, "proces_std": 1}, "Did you mean 'process_std'"),
         ({**LEVEL, "process_std": 1}, "not both"),
-        ({"kind": "level", "channels": ["y"]}, "Give process_std"),
         ({**LEVEL, "measurement_std": -1}, "negative"),
         ({**LEVEL, "measurement_std": True}, "must be a number"),
         ({**LEVEL, "measurement_std": {"yy": 1}}, "Did you mean 'y'"),
-        ({**TREND, "channels": ["y", "z"], "process_std": {"y": 1}}, "leaves out 'z'"),
-        ({**LEVEL, "channels": []}, "at least 1"),
+        ({**TREND, "channels": ["y", "z"], "process_std": {"y": -1}}, "negative"),
+        ({**LEVEL, "channels": []}, "list of column names"),
         ({**LEVEL, "channels": ["t"]}, "two columns called 't'"),
         ({**TREND, "channels": ["y", "y_std"]}, "two columns called 'y_std'"),
         ({**TREND, "channels": ["y", "y_rate"]}, "two columns"),
@@ -186,7 +185,8 @@ def test_a_request_that_overflows_changes_nothing(client):
 
 
 def test_a_huge_first_reading_does_not_block_the_rest(client):
-    create(client, {**LEVEL, "measurement_std": 1e-10, "process_cov": 1e-20}, {"t": 0, "y": 1e150})
+    model = {**LEVEL, "measurement_std": 1e-10, "process_cov": 1e-20, "outliers": "keep"}
+    create(client, model, {"t": 0, "y": 1e150})
     state = post(client, [{"t": t, "y": 1} for t in range(1, 500)])["state"]
     assert (state["mean"], state["log_likelihood"]) == ({"y": pytest.approx(1)}, None)
 

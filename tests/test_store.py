@@ -1,5 +1,6 @@
 """The store's file: its format, its owner, and its cache of checkpoints."""
 
+import math
 import subprocess
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tests.calls import LEVEL, TREND, create, filtered, get, ok, post
 from tests.server import ROOT, SERVE
 
 FORMATS = Path(__file__).parent / "formats"
+# From format 2 on, a session with these rows has learned from the first 20, and folded them.
+TANK = [{"t": t, "y": t + math.sin(t * t)} for t in range(24)]
 
 
 def execute(path, script):
@@ -35,6 +38,13 @@ def test_a_store_of_each_format_opens_whole(serve, tmp_path, version):
         assert get(client, "state")["mean"]["y"] == pytest.approx(11.8352941176)
         cart = ok(client.get("/v1/sessions/cart/measurements"))["rows"]
         assert cart == [{"t": "2026-03-04T05:06:07.000000008Z", "y": None, "u": 2, "y_std": 0.5}]
+        if version >= 2:
+            tank = ok(client.get("/v1/sessions/tank"))
+            assert len(ok(client.get("/v1/sessions/tank/measurements"))["rows"]) <= 4
+            whole = filtered(client, tank["model"] | tank["learned"], TANK)["state"]
+            assert tank["learned"].keys() == {"measurement_std", "process_std"}
+            for key in ("mean", "std", "count", "log_likelihood"):
+                assert tank["state"][key] == pytest.approx(whole[key])
 
 
 def test_a_migration_applies_wholly_or_not_at_all(serve, tmp_path, monkeypatch):

@@ -1,57 +1,77 @@
-"""The linear Gaussian family: from a model's matrices to a filter."""
+"""The linear Gaussian family: the Kalman filter and smoother."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from estimators.arrays import Floats, Ints
-from estimators.covariance import correlation_root, covariance_root
-from estimators.filters.kalman import passes
-from estimators.filters.kalman.layout import Model
-from estimators.filters.protocol import NEVER, Block, Carry, DivergedError, Estimate, Record, Trace
-from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN
-from estimators.gaussian.lanes import LANES
-from estimators.gaussian.transition import NODES, REACH, TERMS
+from estimators.arrays import Flags, Floats
+from estimators.filters.kalman import passes, portable
+from estimators.filters.kalman.outliers import BLUR, DOUBT, STRAIN
+from estimators.filters.kalman.setup import Setup, set_up
+from estimators.filters.linear_model import LinearModel, following
+from estimators.filters.protocol import (
+    NEVER,
+    Block,
+    Carry,
+    DivergedError,
+    Draw,
+    Estimate,
+    Health,
+    Record,
+    Trace,
+)
+from estimators.gaussian.belief import HEAD, MEAN, WEIGHTS
 
 # Seconds a row, under which no gaps can make a block slow.
 _CHEAP = 2e-6
-_NO_ROWS = np.empty((0, 0))
-_NO_MATRICES = np.empty((0, 0, 0))
+NO_ROWS = np.empty((0, 0))
+NO_MATRICES = np.empty((0, 0, 0))
+_NO_SCORES = np.empty((0, 0, 0, 0))
 
 
-@dataclass(frozen=True)
-class LinearModel:
-    """x' = A·x + B·u + w, or dx/dt = A·x + B·u + w per `time_unit`; y = H·x + v."""
-
-    dynamics: Floats
-    control: Floats
-    observation: Floats
-    process_cov: Floats
-    measurement_cov: Floats
-    prior_mean: Floats  # NaN for a state of which nothing is known
-    prior_cov: Floats
-    time_unit: int | None = None  # nanoseconds; None for a discrete model
-    outlier_z: float = 5.0
+def bare_trace(rows: int) -> Trace:
+    return Trace(np.zeros(rows, np.bool_), NO_ROWS, NO_ROWS, NO_ROWS, NO_ROWS, NO_MATRICES, NO_ROWS)
 
 
 class LinearFilter:
-    """The Kalman filter and smoother."""
-
     def __init__(self, model: LinearModel) -> None:
         self._channels, self._states = model.observation.shape
-        n, owners = _independent_parts(model)
-        parts = [slice(start, start + n) for start in range(0, self._states, n)]
-        channels = [np.flatnonzero(owners == part) for part in range(len(parts))]
-        self._model = _lay_out(model, parts, channels)
-        beliefs = np.array([_prior(model.prior_mean[p], model.prior_cov[p, p]) for p in parts])
-        self._shape, self._size = beliefs.shape, beliefs.size
-        numbers = np.append(beliefs, np.zeros(model.control.shape[1]))
-        self._start = Carry(np.array([NEVER, 0, NEVER]), numbers)
-        self.row_cost: float = 1e-9 * (
-            len(parts) * (15 * n + n**3 / 10) + self._channels * n * n / 10
-        )
+        unjudged = None
+        # Added to a result, these make it NaN where the noise is not known yet.
+        self._blanks: tuple[Floats, Floats, float] | None = None
+        if (waiting := model.waiting) is not None and waiting.any():
+            model, idle, unjudged = following(model, waiting)
+            means, stds = np.where(idle, np.nan, 0.0), np.where(waiting, np.nan, 0.0)
+            self._blanks = means, stds, np.nan if unjudged.all() else 0.0
+        self._matrices, self._setup = model, set_up(model, unjudged)
+        self._model = self._setup.model
+        self._start = self._carry(self._setup, np.zeros(model.control.shape[1]), [NEVER, 0, NEVER])
+        parts, n, _ = self._model.generator.shape
+        self.row_cost: float = 1e-9 * (parts * (15 * n + n**3 / 10) + self._channels * n * n / 10)
+
+    @staticmethod
+    def _carry(setup: Setup, held: Floats, marks: list[int]) -> Carry:
+        numbers = np.concatenate((setup.beliefs.ravel(), setup.memories.ravel(), held))
+        return Carry(np.array(marks), numbers)
+
+    def _opened(self, carry: Carry) -> tuple[Setup, Floats]:
+        """A carry's beliefs and memories, and its held inputs."""
+        _, beliefs, memories = self._setup
+        first, second = beliefs.size, beliefs.size + memories.size
+        beliefs = carry.numbers[:first].reshape(beliefs.shape)
+        memories = carry.numbers[first:second].reshape(memories.shape)
+        return Setup(self._model, beliefs, memories), carry.numbers[second:]
+
+    @cached_property
+    def pace(self) -> float:
+        if self._model.discrete:
+            return 0.0
+        n = self._model.generator.shape[1]
+        rates = np.linalg.eigvals(self._model.generator[:, :, :n])
+        return float(abs(rates).max() / self._model.time_unit)
 
     def cost(self, block: Block) -> float:
         rows, model = len(block.times), self._model
@@ -68,7 +88,7 @@ class LinearFilter:
         return self._start
 
     def run(self, carry: Carry, block: Block, record: Record) -> tuple[Carry, Trace]:
-        return self._pass(carry, block, _NO_MATRICES, record)
+        return self._pass(carry, block, NO_MATRICES, record)
 
     def smooth(
         self, carry: Carry, block: Block, later: Floats | None, record: Record
@@ -78,115 +98,101 @@ class LinearFilter:
         return earlier, self._pass(carry, block, earlier, record)[1]
 
     def describe(self, carry: Carry) -> Estimate:
-        n = self._states
+        n, model = self._states, self._model
         mean, std, cov = np.empty(n), np.empty(n), np.zeros((n, n))
-        beliefs = carry.numbers[: self._size].reshape(self._shape)
-        return Estimate(mean, std, cov, passes.describe(beliefs, mean, std, cov))
+        sizes = model.generator.shape[1], model.channels.shape[1]
+        likelihood = passes.describe(carry.numbers, *sizes, mean, std, cov)
+        if self._blanks is not None:
+            likelihood += self._blanks[2]
+        return Estimate(*self._reported(mean, std, cov), likelihood)
+
+    def _reported(self, mean: Floats, std: Floats, cov: Floats) -> tuple[Floats, Floats, Floats]:
+        """Without what is not known yet, or is no user's concern. States run along last axes."""
+        if self._blanks is not None:
+            mean, std = mean + self._blanks[0], std + self._blanks[1]
+            cov = cov + (self._blanks[1] + self._blanks[1][:, None]) if len(cov) else cov
+        if (shown := self._matrices.shown) is None:
+            return mean, std, cov
+        cov = cov.take(shown, -1).take(shown, -2) if len(cov) else cov
+        return mean.take(shown, -1), std.take(shown, -1), cov
 
     def _pass(
         self, carry: Carry, block: Block, later: Floats, record: Record
     ) -> tuple[Carry, Trace]:
         rows, n, m = len(block.times), self._states, self._channels
-        columns = [np.empty((rows, k)) for k in (n, n, m, m)] if record else [_NO_ROWS] * 4
-        cov = _NO_MATRICES
-        if record == Record.COVARIANCES:
-            # Each part fills only its own block.
-            cov = np.zeros((rows, n, n)) if self._shape[0] > 1 else np.empty((rows, n, n))
-        trace = Trace(np.zeros(rows, np.bool_), columns[0], columns[1], columns[2], columns[3], cov)
+        trace = bare_trace(rows)
+        if record:
+            mean, std, expected, expected_std = (np.empty((rows, k)) for k in (n, n, m, m))
+            cov, extra = NO_MATRICES, np.empty((rows, m if self._matrices.by_row else 0))
+            if record == Record.COVARIANCES:
+                # Each part fills only its own block.
+                cov = (np.zeros if len(self._model.generator) > 1 else np.empty)((rows, n, n))
+            trace = Trace(trace.outlier, mean, std, expected, expected_std, cov, extra)
         marks, numbers = carry.marks.copy(), carry.numbers.copy()
-        failed = passes.run(self._model[:], marks, numbers, block[:], trace[:], later)
+        failed = passes.run(self._model[:], marks, numbers, block[:], trace[:], later, _NO_SCORES)
         if failed >= 0:
-            raise DivergedError(failed)
-        if len(cov) and (unknown := np.isnan(trace.mean)).any():
-            cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+            raise DivergedError(block.times.item(failed))
+        if record:
+            if len(cov) and (unknown := np.isnan(mean)).any():
+                cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+            mean, std, cov = self._reported(mean, std, cov)
+            trace = trace._replace(mean=mean, std=std, cov=cov)
         return Carry(marks, numbers), trace
 
+    def health(self, carry: Carry) -> list[Health]:
+        memories, found = self._opened(carry)[0].memories[:, : STRAIN + 1].tolist(), {}
+        for channels, memory in zip(self._model.channels.tolist(), memories, strict=True):
+            for channel, readings, changes, strain in zip(channels, *memory, strict=False):
+                found[channel] = Health(int(readings), int(changes), strain)
+        return [found[channel] for channel in range(self._channels)]
 
-def _independent_parts(model: LinearModel) -> tuple[int, Ints]:
-    """The size of the smallest equal runs of states that never meet, and each channel's run."""
-    seen = model.observation != 0
-    count = seen.shape[1]
-    states = np.nonzero((model.dynamics != 0) | (model.process_cov != 0) | (model.prior_cov != 0))
-    sensors, sightings = np.nonzero(model.measurement_cov), np.nonzero(seen)
-    for n in range(1, count):
-        owners = seen.argmax(axis=1) // n
-        if (
-            count % n == 0
-            and (states[0] // n == states[1] // n).all()
-            and (owners[sightings[0]] == sightings[1] // n).all()
-            and (owners[sensors[0]] == owners[sensors[1]]).all()
-        ):
-            return n, owners
-    return count, np.zeros(len(seen), np.int64)
+    def sample(
+        self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
+    ) -> Iterator[Draw]:
+        (model, beliefs, memories), held = self._opened(carry)
+        n, full = model.generator.shape[1], np.zeros(self._states)
+        full[slice(None) if self._matrices.shown is None else self._matrices.shown] = weights
+        parts = {part: w for part, w in enumerate(full.reshape(-1, n)) if w.any()}
 
+        def scatter(directions: Floats, variances: Floats) -> Floats:
+            used = variances[:n] > 0
+            roots = directions[:n, :n][used] * np.sqrt(variances[:n, None][used])
+            # Mirrored pairs halve the draws, and keep the median of a symmetric future exact.
+            half = rng.standard_normal((count // 2, len(roots))) @ roots
+            return np.concatenate((half, -half))
 
-def _stack(matrices: Sequence[Floats]) -> Floats:
-    """Stack matrices, padded with zeros to one shape whose rows start on cache lines."""
-    width = -(-max(matrix.shape[1] for matrix in matrices) // LANES) * LANES
-    shape = (len(matrices), max(len(matrix) for matrix in matrices), width)
-    room = np.zeros(math.prod(shape) + LANES)
-    skip = -(room.ctypes.data // 8) % LANES
-    stacked = room[skip : skip + math.prod(shape)].reshape(shape)
-    for out, matrix in zip(stacked, matrices, strict=True):
-        out[: len(matrix), : matrix.shape[1]] = matrix
-    return stacked
+        paths = {
+            part: beliefs[part, MEAN, :n]
+            + scatter(beliefs[part, HEAD:], beliefs[part, WEIGHTS])
+            + scatter(np.eye(n), memories[part, DOUBT] + memories[part, BLUR])
+            for part in parts
+        }
+        roughness = 0.0
+        for gap in [0.0, *gaps.tolist()]:
+            for part, w in parts.items() if gap else ():
+                matrix, control, directions, variances = passes.transition(model[:], part, gap)
+                drift = held @ control[:, :n] + scatter(directions, variances)
+                paths[part] = paths[part] @ matrix[:, :n] + drift
+                roughness += float((directions[:, :n] @ w) ** 2 @ variances[:n])
+            yield Draw(np.sum([paths[part] @ w for part, w in parts.items()], axis=0), roughness)
+            roughness = 0.0
 
+    def save(self, carry: Carry) -> dict[str, Any]:
+        time, count, measured = carry.marks.tolist()
+        saved = portable.to_names(self._matrices, *self._opened(carry))
+        return {"time": time, "count": count, "last_measured": measured, **saved}
 
-def _series(generators: Floats) -> tuple[Floats, float, bool]:
-    """Terms of exp(F·span) − I for each part, the span, and whether the series ends."""
-    norm = float(abs(generators).sum(axis=2).max())
-    # A power of two scales without rounding, so a series that ends does so in exact zeros.
-    span = 2.0 ** min(math.floor(math.log2(REACH) - math.log2(norm)), 200) if norm else 1.0
-    terms = [generators * span]
-    while len(terms) < TERMS and terms[-1].any():
-        terms.append(terms[-1] @ terms[0] / (len(terms) + 1))
-    ends = len(terms) <= NODES and not terms[-1].any()
-    kept = np.stack(terms, axis=1)[:, : len(terms) - ends]
-    parts, count, n, _ = kept.shape
-    stacked = _stack(list(kept.reshape(parts, count * n, n)))
-    return stacked.reshape(parts, count, n, stacked.shape[2]), span, ends
-
-
-def _lay_out(model: LinearModel, parts: list[slice], channels: list[Ints]) -> Model:
-    discrete = model.time_unit is None
-    generators = np.array([model.dynamics[p, p].T for p in parts])
-    series, span, ends = _series(np.zeros_like(generators) if discrete else generators)
-    places, weights = np.polynomial.legendre.leggauss(series.shape[1] + 1 if ends else NODES)
-    observations = [model.observation[c, p] for c, p in zip(channels, parts, strict=True)]
-    sensor_covs = [model.measurement_cov[np.ix_(c, c)] for c in channels]
-    correlated = np.triu(model.measurement_cov, 1).any()
-    roots = [
-        correlation_root(cov)[1] if correlated and cov.size else cov[:0] for cov in sensor_covs
-    ]
-    listed = np.full((len(parts), max(map(len, channels))), -1)
-    for row, own in zip(listed, channels, strict=True):
-        row[: len(own)] = own
-    return Model(
-        generator=_stack(list(generators)),
-        control=_stack([model.control[p].T for p in parts]),
-        noise=_stack([covariance_root(model.process_cov[p, p]) for p in parts]),
-        series=series,
-        nodes=np.array([(places + 1) / 2, weights / 2]),
-        span=span,
-        ends=ends,
-        discrete=discrete,
-        singular=discrete and bool(np.min(np.linalg.matrix_rank(generators)) < len(generators[0])),
-        time_unit=float(model.time_unit or 1),
-        channels=listed,
-        observation=_stack(observations),
-        observation_transposed=_stack([h.T for h in observations]),
-        sensor_std=_stack([np.sqrt(np.diag(cov))[None] for cov in sensor_covs])[:, 0].copy(),
-        correlation=_stack(roots),
-        outlier_z=float(model.outlier_z),
-    )
+    def load(self, saved: dict[str, Any]) -> Carry:
+        marks = [saved["time"], saved["count"], saved["last_measured"]]
+        return self._carry(*portable.from_names(self._matrices, self._setup, saved), marks)
 
 
-def _prior(mean: Floats, cov: Floats) -> Floats:
-    n, unknown = len(mean), np.flatnonzero(np.isnan(mean))
-    directions = _stack([covariance_root(cov)])[0]
-    state = np.zeros((HEAD + 2 * n, directions.shape[1]))
-    state[MEAN, :n] = np.nan_to_num(mean)
-    state[TALLY, UNKNOWN] = len(unknown)
-    state[HEAD + n + np.arange(len(unknown)), unknown] = 1.0
-    passes.set_covariance(state, directions, n)
-    return state
+def unobservable(model: LinearModel) -> Flags:
+    """The states that are still unknown after as many full rows as there are states, and one."""
+    m, n = model.observation.shape
+    plain = LinearFilter(replace(model, process_cov=np.eye(n), measurement_cov=np.eye(m)))
+    # Uneven gaps cannot all be whole turns of a cycle.
+    gap = min(0.5 / plain.pace, 1e15) if plain.pace else min(model.time_unit or 1, 1e15)
+    times = (np.cumsum(2 + np.sin(np.arange(n + 1))) * max(gap, 1)).astype(np.int64)
+    block = Block(times, np.zeros((n + 1, m)), NO_ROWS, np.zeros((n + 1, model.control.shape[1])))
+    return np.isnan(plain.describe(plain.run(plain.start(), block, Record.OUTLIERS)[0]).mean)

@@ -1,7 +1,8 @@
 """What every filter offers. A filter is pure: it reads no clock and changes no argument."""
 
+from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,11 +14,11 @@ TIME, COUNT, LAST_MEASURED = 0, 1, 2
 
 
 class DivergedError(ArithmeticError):
-    """The estimate left the range of floating point at this row of the block."""
+    """The estimate left the range of floating point at this time."""
 
-    def __init__(self, row: int) -> None:
-        super().__init__(row)
-        self.row = row
+    def __init__(self, time: int) -> None:
+        super().__init__(time)
+        self.time = time
 
 
 class Block(NamedTuple):
@@ -31,6 +32,8 @@ class Block(NamedTuple):
     stds: Floats  # as `values`, or with no rows
     inputs: Floats  # by row and input
     step: int = 0  # nanoseconds in a discrete step; zero for one step per distinct time
+    imagined: Flags = np.empty(0, np.bool_)  # by row, those that no sensor sent; or empty
+    observations: Floats = np.empty((0, 0))  # each row's own sensor row, or no rows
 
 
 class Carry(NamedTuple):
@@ -65,6 +68,10 @@ class Trace(NamedTuple):
     expected: Floats  # each channel, before the update
     expected_std: Floats  # sensor noise included
     cov: Floats
+    extra: Floats  # columns of the family's own
+
+    def at(self, rows: Flags | Ints) -> "Trace":
+        return Trace._make(part[rows] if len(part) else part for part in self)
 
 
 class Estimate(NamedTuple):
@@ -72,6 +79,22 @@ class Estimate(NamedTuple):
     std: Floats
     cov: Floats
     log_likelihood: float
+    extra: Floats = np.empty(0)
+
+
+class Health(NamedTuple):
+    """What has come in on one channel. Only a model that is watched keeps count."""
+
+    readings: int
+    changes: int  # readings that differed from the one before
+    strain: float  # the recent mean of z², less one
+
+
+class Draw(NamedTuple):
+    """A state's value on many possible futures, at one time."""
+
+    values: Floats
+    roughness: float  # the variance that noise has added to it since the time before
 
 
 class Filter(Protocol):
@@ -79,8 +102,12 @@ class Filter(Protocol):
     def row_cost(self) -> float:
         """Roughly the least time that a row takes, in seconds."""
 
+    @property
+    def pace(self) -> float:
+        """The fastest that a state turns or decays, in radians a nanosecond."""
+
     def cost(self, block: Block) -> float:
-        """The same for a whole block, counting what its gaps add."""
+        """The least time that a block takes, counting what its gaps add."""
 
     def start(self) -> Carry:
         """The carry before any row."""
@@ -98,3 +125,20 @@ class Filter(Protocol):
 
         Blocks are smoothed from last to first. `later` is what this returned for the next block.
         """
+
+    def health(self, carry: Carry) -> list[Health]:
+        """By channel."""
+
+    def sample(
+        self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
+    ) -> Iterator[Draw]:
+        """Futures of weights·state: at the carry's time, then after each gap.
+
+        Gaps are in time units, or steps. The weighted states must be determined.
+        """
+
+    def save(self, carry: Carry) -> dict[str, Any]:
+        """A carry as JSON by name, which outlasts the layout of its arrays and the model itself."""
+
+    def load(self, saved: dict[str, Any]) -> Carry:
+        """The start, with whatever a saved carry knew under the same names."""

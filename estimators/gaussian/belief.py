@@ -21,6 +21,7 @@ from estimators.gaussian.factor import (
     transform,
     triangularize,
     triangularize_singular,
+    triangularize_stack,
     variances,
 )
 from estimators.gaussian.lanes import LANES, load, store, zeros
@@ -39,8 +40,9 @@ from estimators.gaussian.transition import Dynamics, Transition
 
 # Rows of the array that holds a belief. The directions of the factor and the unknown ones follow.
 MEAN, WEIGHTS, TALLY, HEAD = 0, 1, 2, 3
-# Places in the tally: how many directions are unknown, and the readings' log-likelihood.
-UNKNOWN, LIKELIHOOD = 0, 1
+# Places in the tally: how many directions are unknown, the readings' log-likelihood, and how many
+# more times' readings go unscored, since a prior that is merely wide stands in for unknown ones.
+UNKNOWN, LIKELIHOOD, UNSCORED = 0, 1, 2
 
 
 class Belief(NamedTuple):
@@ -216,6 +218,17 @@ def forget(belief: Belief, n: int) -> None:
         clear(belief.unknown[k], n)
         belief.factor.directions[k, k] = belief.unknown[k, k] = 1.0
     belief.tally[UNKNOWN] = n
+
+
+@kernel
+def widen(belief: Belief, added: Floats, scratch: Scratch, n: int) -> None:
+    """Add a variance to each state."""
+    for k in range(n):
+        copy(scratch.stack[k], belief.factor.directions[k], n)
+        clear(scratch.stack[n + k], n)
+        scratch.stack[n + k, k] = 1.0
+        scratch.weights[k], scratch.weights[n + k] = belief.factor.weights[k], added[k]
+    triangularize_stack(belief.factor, scratch, 2 * n, n)
 
 
 @kernel

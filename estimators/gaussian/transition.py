@@ -1,7 +1,7 @@
 """What a gap of any length does to a linear model, at a cost of O(log gap).
 
-Over a short time h, A(h) = exp(F·h) is a Taylor series, and the integrals for the noise,
-∫A·Q·Aᵀ, and the control, ∫A·B, are Gauss-Legendre sums. The noise thus comes as a stack of
+Over a short time h, A(h) = exp(F·h) is a Taylor series, as is the control's ∫A·B, and
+the noise's ∫A·Q·Aᵀ is a Gauss-Legendre sum. The noise thus comes as a stack of
 directions, never as a matrix to be factored. Where the series ends, as for the presets, this is
 exact for any h. Otherwise short steps are doubled, and discrete steps are powered the same way.
 """
@@ -23,12 +23,14 @@ from estimators.gaussian.lanes import LANES, load, store, zeros
 from estimators.gaussian.rows import (
     Arena,
     add,
+    blend,
     clear,
     combine,
     copy,
     copy_rows,
     matrix,
     multiply,
+    scale,
 )
 
 # With ‖F·h‖ ≤ REACH, both the series and the sums are exact to rounding.
@@ -99,21 +101,36 @@ def _exponential(out: Transition, series: Floats, x: float, n: int) -> None:
 def _short_step(
     out: Transition, dynamics: Dynamics, h: float, spare: Floats, scratch: Scratch, n: int
 ) -> None:
+    x, nodes, series = h / dynamics.span, dynamics.nodes, dynamics.series
     count = 0
+    for direction in dynamics.noise:
+        at_nodes = scratch.stack[count:]
+        for node in range(nodes.shape[1]):
+            clear(at_nodes[node], n)
+            scratch.weights[count] = nodes[1, node] * h
+            count += 1
+        # Horner's rule for A·direction, at all the nodes together.
+        for k in range(len(series) - 1, -1, -1):
+            for c in range(0, n, LANES):
+                term = blend(direction, series[k], 0, n, c)
+                for node in range(nodes.shape[1]):
+                    store(
+                        at_nodes,
+                        (node, c),
+                        (load(at_nodes, (node, c)) + term) * (nodes[0, node] * x),
+                    )
+        for node in range(nodes.shape[1]):
+            add(at_nodes[node], direction, 1.0, n)
     for j in range(len(out.control)):
         clear(out.control[j], n)
-    for node in range(dynamics.nodes.shape[1]):
-        place, weight = dynamics.nodes[0, node] * h, dynamics.nodes[1, node] * h
-        _exponential(out, dynamics.series, place / dynamics.span, n)
-        for k in range(len(dynamics.noise)):
-            combine(scratch.stack[count], dynamics.noise[k], out.matrix, n, n)
-            scratch.weights[count] = weight
-            count += 1
-        for j in range(len(out.control)):
-            combine(spare, dynamics.control[j], out.matrix, n, n)
-            add(out.control[j], spare, weight, n)
+        for k in range(len(series) - 1, -1, -1):
+            combine(spare, dynamics.control[j], series[k], n, n)
+            add(out.control[j], spare, 1 / (k + 2), n)
+            scale(out.control[j], x, n)
+        add(out.control[j], dynamics.control[j], 1.0, n)
+        scale(out.control[j], h, n)
     triangularize_stack(out.noise, scratch, count, n)
-    _exponential(out, dynamics.series, h / dynamics.span, n)
+    _exponential(out, series, x, n)
 
 
 @kernel
@@ -153,6 +170,16 @@ def _extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, 
             excess = spare[i, i] - 1.0
         out.excess[i] = excess
     copy_rows(out.matrix, spare, n, n)
+
+
+@kernel
+def standstill(out: Transition, added: Floats, n: int) -> None:
+    """Set a transition that only adds a variance to each state."""
+    for i in range(n):
+        clear(out.matrix[i], n)
+        clear(out.noise.directions[i], n)
+        out.matrix[i, i] = out.noise.directions[i, i] = 1.0
+        out.noise.weights[i] = added[i]
 
 
 @kernel

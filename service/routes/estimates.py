@@ -21,8 +21,6 @@ from service.schemas.answers import Rows, State
 from service.schemas.queries import ForecastQuery, HistoryQuery, PredictQuery, StateQuery
 from service.sessions import future, past
 from service.sessions.budget import Budget
-from service.sessions.snapshot import Source
-from service.store.view import View
 
 router = APIRouter(prefix="/v1/sessions/{name}", tags=["Estimates"])
 
@@ -60,13 +58,13 @@ async def get_history(
     """The estimate at each stored row, beside what was measured and expected; or on a grid."""
     media = wanted_media(request, query)
     window = window_of(query, media, time.time_ns())
-
-    def work(source: Source, view: View, budget: Budget) -> past.Page:
-        if query.every is None:
-            return past.history(source, window, query.smoothed, view, budget)
-        return past.grid(source, window, query.every, query.smoothed, view, budget)
-
-    return await page_reply(request, await sessions_of(request).read(name, work), window, media)
+    if query.max_points is not None:
+        window = window._replace(limit=None)
+    work = past.history if query.every is None else past.grid
+    page = await sessions_of(request).read(
+        name, lambda source, *at: work(source, window, query, *at)
+    )
+    return await page_reply(request, page, window, media)
 
 
 @router.get("/forecast", responses=answers(Rows, tables=True))

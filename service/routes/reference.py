@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from service.routes import problems
 from service.routes.bodies import MULTIPART
 from service.schemas.answers import ProblemDetails
-from service.schemas.models import KINDS, LEVEL
+from service.schemas.models import KINDS
+from service.schemas.presets import LEVEL
 from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}

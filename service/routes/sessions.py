@@ -1,5 +1,6 @@
 """Creating, listing, reading and deleting sessions."""
 
+import time
 from typing import Annotated
 
 import orjson
@@ -17,7 +18,7 @@ from service.routes.replies import (
     wanted_media,
 )
 from service.schemas.answers import Rows, Session
-from service.schemas.queries import ListQuery, NoQuery, PutQuery
+from service.schemas.queries import ListQuery, NoQuery, PutQuery, SpanQuery
 from service.sessions.snapshot import Snapshot
 from service.tables.formats import JSON
 
@@ -27,7 +28,12 @@ router = APIRouter(prefix="/v1/sessions", tags=["Sessions"])
 def _described(snapshot: Snapshot, status: int = 200) -> Response:
     session, state = snapshot.session, orjson.Fragment(snapshot.state)
     model = orjson.Fragment(session.model)
-    body = {"name": session.name, "model": model, "learned": None, "state": state}
+    body = {
+        "name": session.name,
+        "model": model,
+        "learned": snapshot.engine.learned,
+        "state": state,
+    }
     return json_reply(orjson.dumps(body), status)
 
 
@@ -69,6 +75,12 @@ async def put_session(
 async def get_session(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> Response:
     """The session's model and newest estimate."""
     return _described(await sessions_of(request).snapshot(name))
+
+
+@router.post("/{name}/learn", responses=answers(Session))
+async def learn(request: Request, name: Name, query: Annotated[SpanQuery, Query()]) -> Response:
+    """Learn the noise again now, from the newest readings or from those in a span of time."""
+    return _described(await sessions_of(request).upkeep.learn_now(name, query.span(time.time_ns())))
 
 
 @router.delete("/{name}", status_code=204)

@@ -4,7 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.schemas.models import LEVEL, Level, Linear, Trend
+from service.schemas.linear import Linear, Regression
+from service.schemas.presets import LEVEL, Gps, Level, Trend
+from service.schemas.spec import Learned
 
 _STATE = {
     "names": ["temp"],
@@ -16,6 +18,9 @@ _STATE = {
     "count": 120,
     "log_likelihood": -91.3,
 }
+_LEARNED = {"measurement_std": {"temp": 0.5}, "process_std": {"temp": 0.01}}
+_LEARNED_IS = "What has been learned, ready to paste into a model. Null if nothing has."
+_FINDINGS = "What to know, in plain words, each with its remedy. Empty if all is well."
 _ROWS = [{"t": "2026-03-04T05:06:07Z", "temp": 21.6, "temp_std": 0.2}]
 
 
@@ -36,16 +41,21 @@ class State(BaseModel):
     last_measured: str | float | None = Field(description="The newest row that had a value.")
     count: int = Field(description="Rows up to that time.")
     log_likelihood: float | None = Field(description="Without readings spent on an unknown start.")
+    position_std: float | None = Field(
+        None, description="For `gps`, the error on each axis in metres."
+    )
 
 
 class Session(BaseModel):
     """A session's model and newest estimate."""
 
-    model_config = _example({"name": "room", "model": LEVEL, "learned": None, "state": _STATE})
+    model_config = _example({"name": "room", "model": LEVEL, "learned": _LEARNED, "state": _STATE})
 
     name: str = Field(description="The session's name.")
-    model: Level | Trend | Linear = Field(description="The model, as it was given.")
-    learned: None = Field(description="Null, since the model gives its noise.")
+    model: Level | Trend | Gps | Linear | Regression = Field(
+        description="The model, as it was given."
+    )
+    learned: Learned | None = Field(description=_LEARNED_IS)
     state: State = Field(description="The estimate at the newest row.")
 
 
@@ -65,6 +75,8 @@ class Posted(BaseModel):
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
     ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     state: State = Field(description="The estimate at the newest row.")
+    expired: int | None = Field(None, description="With `retain`, rows from before the fold.")
+    learned: Learned | None = Field(None, description="If this post led to new values, those.")
     rows: list[dict[str, Any]] | None = Field(None, description="With `?rows=true`, their history.")
 
 
@@ -85,13 +97,62 @@ class Rows(BaseModel):
 class Filtered(BaseModel):
     """The result of running a model over a table."""
 
-    model_config = _example({"state": _STATE, "learned": None, "rows": _ROWS})
+    model_config = _example({"state": _STATE, "learned": _LEARNED, "rows": _ROWS})
 
-    state: State = Field(description="The estimate at the newest row.")
-    learned: None = Field(description="Null, since the model gives its noise.")
+    state: State | dict[str, State] = Field(description="At the newest row. With `?by=`, by group.")
+    learned: Learned | dict[str, Learned | None] | None = Field(description=_LEARNED_IS)
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
     ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     rows: list[dict[str, Any]] | None = Field(None, description="A history row for each input row.")
+
+
+class Crossing(BaseModel):
+    """Whether and when a state reaches a level. A time past the horizon is null."""
+
+    model_config = _example(
+        {"probability": 0.7, "median": 5400, "low": 3100, "high": None, "findings": []}
+    )
+
+    probability: float | None = Field(description="Of getting there within the horizon.")
+    median: str | float | None = Field(description="The time by which it is as likely as not.")
+    low: str | float | None = Field(description="The earliest likely time.")
+    high: str | float | None = Field(description="The latest likely time.")
+    findings: list[str] = Field(description=_FINDINGS)
+
+
+_CHANNEL = {"readings": 120, "innovation_size": 1.02, "bias": 0.04, "autocorrelation": -0.03}
+_CHANNEL |= {"whiteness": 0.6, "outlier_share": 0.0}
+_VERDICTS = {"stuck": False, "silent": False, "disagrees": False}
+
+
+class Channel(BaseModel):
+    """How one channel's newest readings compare with what was expected. Null takes more of them."""
+
+    model_config = _example(_CHANNEL | _VERDICTS)
+
+    readings: int = Field(description="How many were looked at.")
+    innovation_size: float | None = Field(description="The root mean square of z. Ideally 1.")
+    bias: float | None = Field(description="The mean of z. Ideally 0.")
+    autocorrelation: float | None = Field(description="Of each z with the next. Ideally 0.")
+    whiteness: float | None = Field(description="The Ljung-Box p-value. Near 0, z has a pattern.")
+    outlier_share: float | None = Field(description="The share that was flagged.")
+    stuck: bool = Field(description="It has repeated one value for unusually long.")
+    silent: bool = Field(description="It has not reported for unusually long.")
+    disagrees: bool = Field(description="Other sensors of its quantity contradict it.")
+
+
+class Diagnostics(BaseModel):
+    """Whether the model fits the newest readings."""
+
+    model_config = _example(
+        {"channels": {"temp": _CHANNEL | _VERDICTS}, "observable": True, "undetermined": []}
+        | {"findings": []}
+    )
+
+    channels: dict[str, Channel] = Field(description="The figures, by channel.")
+    observable: bool = Field(description="Whether readings of every channel would fix every state.")
+    undetermined: list[str] = Field(description="The states that the readings so far leave open.")
+    findings: list[str] = Field(description=_FINDINGS)
 
 
 class Health(BaseModel):

@@ -1,6 +1,6 @@
 """Turning a spec's vectors, matrices, noises and priors into arrays by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field
 from estimators.arrays import Floats
 from estimators.covariance import correlation_root
 from service.errors import Invalid, listed, shown, suggestion
-from service.schemas.values import Matrix, Strict, Vector
+from service.schemas.values import Matrix, NoiseMatrix, NoiseVector, Strict, Vector
 
 
 class Prior(Strict):
@@ -21,16 +21,29 @@ class Prior(Strict):
     cov: Matrix | None = Field(None, description="The covariance of all the states.")
 
 
-def vector(key: str, given: Vector, names: Sequence[str]) -> Floats:
-    """NaN for each name that an object leaves out."""
+def check_names(key: str, given: Iterable[str], names: Sequence[str]) -> None:
+    for name in set(given) - set(names):
+        advice = suggestion(name, names) or f" The names are {listed(names)}."
+        raise Invalid(f"{key} has the unknown name {shown(name)}.{advice}")
+
+
+def vector(key: str, given: Vector | NoiseVector, names: Sequence[str]) -> Floats:
+    """NaN for "learn", and for each name that an object leaves out."""
     if isinstance(given, dict):
-        for name in given.keys() - set(names):
-            advice = suggestion(name, names) or f" The names are {listed(names)}."
-            raise Invalid(f"{key} has the unknown name {shown(name)}.{advice}")
-        return np.array([given.get(name, np.nan) for name in names])
-    if isinstance(given, list) and len(given) != len(names):
-        raise Invalid(f"{key} has {len(given)} numbers, but needs one for each of {listed(names)}.")
-    return np.full(len(names), given, dtype=np.float64)
+        check_names(key, given, names)
+        cells = [given.get(name, "learn") for name in names]
+    else:
+        cells = list(given) if isinstance(given, list) else [given] * len(names)
+    if len(cells) != len(names):
+        raise Invalid(f"{key} has {len(cells)} numbers, but needs one for each of {listed(names)}.")
+    return np.array([np.nan if cell == "learn" else cell for cell in cells], np.float64)
+
+
+def sizes(key: str, given: Vector | NoiseVector, names: Sequence[str]) -> Floats:
+    found = vector(key, given, names)
+    if (found < 0).any():
+        raise Invalid(f"{key} cannot be negative.")
+    return found
 
 
 def rows_of(given: Matrix) -> list[list[float]]:
@@ -44,15 +57,14 @@ def matrix(key: str, given: Matrix, shape: tuple[int, int], meaning: str) -> Flo
     return np.array(rows, dtype=np.float64)
 
 
-def covariance(prefix: str, std: Vector | None, cov: Matrix | None, names: Sequence[str]) -> Floats:
+def covariance(
+    prefix: str, std: NoiseVector | Vector | None, cov: Matrix | None, names: Sequence[str]
+) -> Floats:
     """From `<prefix>std` or `<prefix>cov`. The diagonal is NaN for a name that is left out."""
     if std is not None and cov is not None:
         raise Invalid(f"Give {prefix}std or {prefix}cov, not both.")
     if std is not None:
-        stds = vector(f"{prefix}std", std, names)
-        if (stds < 0).any():
-            raise Invalid(f"{prefix}std cannot be negative.")
-        return np.diag(stds**2)
+        return np.diag(sizes(f"{prefix}std", std, names) ** 2)
     if cov is None:
         raise Invalid(f"Give {prefix}std, a standard deviation, or {prefix}cov, a matrix.")
     if len(names) > 1 and not isinstance(cov, list):
@@ -69,13 +81,13 @@ def covariance(prefix: str, std: Vector | None, cov: Matrix | None, names: Seque
     return (result + result.T) / 2
 
 
-def noise(kind: str, std: Vector | None, cov: Matrix | None, names: Sequence[str]) -> Floats:
-    result = covariance(f"{kind}_", std, cov, names)
-    if absent := [name for name, v in zip(names, np.diag(result), strict=True) if np.isnan(v)]:
-        raise Invalid(
-            f"{kind}_std leaves out {listed(absent)}. Give each a value; zero is allowed."
-        )
-    return result
+def noise(
+    kind: str, std: NoiseVector | None, cov: NoiseMatrix | None, names: Sequence[str]
+) -> Floats:
+    """A covariance, with NaN on its diagonal for each name that is to be learned."""
+    if cov is None or cov == "learn":
+        return covariance(f"{kind}_", "learn" if std is None else std, None, names)
+    return covariance(f"{kind}_", std, cov, names)
 
 
 def prior(given: Prior | None, states: Sequence[str]) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ from estimators.formulas.parse import parse
 from estimators.formulas.tape import Tape
 from service.errors import Invalid, listed, shown
 from service.readings import SECOND
-from service.schemas.values import Number, Strict, _check_column, must_be, parse_duration
+from service.schemas.values import Column, Number, Strict, check_column, must_be, parse_duration
 
 LONGEST_LAG = 10_000
 
@@ -28,7 +28,6 @@ def _check_period(period: float | str) -> float | str:
     return period
 
 
-Column = Annotated[str, AfterValidator(_check_column)]
 Whole = Annotated[int, Field(strict=True)]
 Period = Annotated[
     Number | str, must_be("a number, or text such as '1d'"), AfterValidator(_check_period)
@@ -118,7 +117,7 @@ class DesignKeys(Strict):
         try:
             tape = parse(text)
             for name in tape.names:
-                _check_column(name)
+                check_column(name)
         except ValueError as error:
             raise Invalid(f"{term} is not a formula: {error}.") from None
         if not text.strip().isprintable():

@@ -131,6 +131,19 @@ class SmoothQuery(Strict):
 
 class HistoryQuery(MeasurementsQuery, SmoothQuery):
     every: str | None = Field(None, description=f"Give states on a regular grid. {_LENGTH}")
+    max_points: int | None = Field(
+        None, ge=2, description="Thin the whole span to at most this many rows, keeping extremes."
+    )
+
+
+class CrossingQuery(Strict):
+    state: str | None = Field(None, description="The state to watch. Default the first.")
+    above: float | None = Field(None, allow_inf_nan=False, description="The level to rise to.")
+    below: float | None = Field(None, allow_inf_nan=False, description="Or the level to fall to.")
+    horizon: str = Field(
+        description=f"How far past the newest row to look. {_LENGTH}", examples=["7d"]
+    )
+    level: float = Field(0.95, gt=0, lt=1, description="The probability between `low` and `high`.")
 
 
 class StateQuery(TimeQuery):
@@ -157,3 +170,4 @@ class PredictQuery(TableQuery, BandQuery):
 
 class FilterQuery(TableQuery, SmoothQuery, FormatQuery):
     rows: bool = Field(True, description="`false` gives the final state alone.")
+    by: str | None = Field(None, description="A column. The rows of each value run on their own.")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -58,7 +58,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def _check_column(name: str) -> str:
+def check_column(name: str) -> str:
     if not (0 < len(name) <= 200 and name.isprintable() and name == name.strip()):
         raise ValueError(
             f"{shown(name)} must be 1 to 200 printable characters, with no space at the ends"
@@ -91,14 +91,24 @@ Vector = Annotated[
     Number | list[Number] | dict[str, Number],
     must_be("a number, a list of numbers, or an object of numbers by name (each within ±1e150)"),
 ]
+Learnable = Number | Literal["learn"]
+NoiseVector = Annotated[
+    Learnable | list[Learnable] | dict[str, Learnable],
+    must_be('a number (within ±1e150) or "learn", or a list or an object by name of those'),
+]
 Matrix = Annotated[
     Number | list[list[Number]],
     must_be("a matrix: a list of rows of numbers such as [[1, 0]] (each within ±1e150)"),
 ]
+NoiseMatrix = Annotated[
+    Learnable | list[list[Number]],
+    must_be('"learn", or a matrix: a list of rows of numbers (each within ±1e150)'),
+]
 Duration = Annotated[
     Number | str, must_be("seconds, or text such as '5m'"), AfterValidator(_check_duration)
 ]
-Columns = Annotated[list[Annotated[str, AfterValidator(_check_column)]], Field(min_length=1)]
+Column = Annotated[str, AfterValidator(check_column)]
+Columns = Annotated[list[Column], Field(min_length=1)]
 
 
 def explained(errors: Iterable[Mapping[str, Any]], what: str) -> Invalid:

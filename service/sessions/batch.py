@@ -6,18 +6,24 @@ import orjson
 import polars as pl
 
 from estimators.filters.protocol import NEVER
-from service.readings import ID
+from service.errors import Invalid, listed, shown
+from service.readings import ID, Readings
 from service.schemas.queries import FilterQuery
 from service.schemas.values import check_distinct
 from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, history_headings
 from service.sessions.engine import Engine
+from service.sessions.learning import teach
+from service.sessions.log import Log
 from service.sessions.snapshot import Source, numbered, state_json
 from service.store.view import View
-from service.tables.intake import read_readings
+from service.tables.headings import Headings
+from service.tables.intake import Intake, read_readings
 from service.tables.output import passed_through
-from service.tables.table import Table, named_columns
+from service.tables.table import Table, convertible, named_columns
+
+_GROUP_COST = 3e-5  # seconds, at the least
 
 
 def stored_table(engine: Engine, stored: Source, view: View, budget: Budget) -> Table:
@@ -35,25 +41,50 @@ class Filtered(NamedTuple):
     frame: pl.DataFrame | None
 
 
+def _groups(intake: Intake, by: str) -> dict[str, Readings]:
+    """The rows of each value in a column, in order of first appearance."""
+    found = Headings(Table(intake.unused, 0), []).take([by], None)
+    if not found:
+        raise Invalid(f"?by= names {shown(by)}, but the free columns are {listed(intake.unused)}.")
+    rows, column = intake.readings, passed_through(found[by][1], False)
+    with convertible():
+        keys = (column if rows.tags is None else column.gather(rows.tags)).cast(pl.String)
+    frame = keys.str.strip_chars().replace("", None).to_frame("key").with_row_index()
+    groups = frame.group_by("key", maintain_order=True).agg("index")
+    named = {key: rows[places.to_numpy()] for key, places in zip(*groups, strict=True)}
+    if (stray := named.get(None)) is not None and stray.tags is not None:
+        raise Invalid(f"Row {stray.tags[0] + 1} has no value in column {shown(by)}. Give it one.")
+    return named
+
+
 def filter_table(
     engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
 ) -> Filtered:
     intake = read_readings(table, engine.layout, query, now)
+    rows = intake.readings
     unused = {name or "unnamed column": column for name, column in intake.unused.items()}
-    rows = intake.readings if intake.timed else numbered(intake.readings, NEVER, engine.clock.step)
     if query.rows:
         headings = [*history_headings(engine.names), *unused]
         check_distinct(headings, "Rename the table's with ?rename=theirs:ours, or leave it out.")
         budget.hold(len(rows) * len(headings))
-    budget.afford(len(rows) * engine.filter.row_cost)
-    replay = engine.replay(
-        engine.filter.start(), [rows.by_time()], budget, query.rows, query.smoothed
-    )
-    state = orjson.Fragment(state_json(engine, replay.carry, intake.dates))
-    summary = {"state": state, "learned": None, **intake.counts}
+    groups = {"": rows} if query.by is None else _groups(intake, query.by)
+    budget.afford(len(rows) * engine.filter.row_cost + len(groups) * _GROUP_COST)
+    states, learned, kept = {}, {}, []
+    for key, own in groups.items():
+        own = (own if intake.timed else numbered(own, NEVER, engine.clock.step)).by_time()
+        taught = teach(engine, Log(None, 0, own).pieces(backward=True), budget)[0]
+        replay = taught.replay(taught.filter.start(), [own], budget, query.rows, query.smoothed)
+        states[key] = orjson.Fragment(state_json(taught, replay.carry, intake.dates))
+        learned[key] = taught.learned
+        kept += replay.kept
+    summary = {
+        "state": states[""] if query.by is None else states,
+        "learned": learned[""] if query.by is None else learned,
+        **intake.counts,
+    }
     if not query.rows:
         return Filtered(summary, None)
-    frame = Run.of(replay.kept, engine.names, engine.clock, intake.dates).history()
+    frame = Run.of(kept, engine.names, engine.clock, intake.dates).history()
     others = {name: passed_through(column, table.untyped) for name, column in unused.items()}
     if rows.tags is not None and len(rows) < table.rows:
         others = {name: column.gather(rows.tags) for name, column in others.items()}

@@ -9,7 +9,7 @@ import polars as pl
 from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.protocol import Trace
 from service.readings import Readings, join
-from service.schemas.models import Names
+from service.schemas.spec import Names
 from service.sessions.clock import Clock
 from service.tables.output import frame_of
 from service.tables.times import time_series
@@ -24,7 +24,7 @@ def _headings(names: tuple[str, ...], ends: tuple[str, ...]) -> list[str]:
 
 
 def grid_headings(names: Names) -> list[str]:
-    return ["t", *_headings(names.states, _STATE)]
+    return ["t", *_headings(names.states, _STATE), *names.extras * (not names.extras_ahead_only)]
 
 
 def history_headings(names: Names) -> list[str]:
@@ -32,11 +32,19 @@ def history_headings(names: Names) -> list[str]:
 
 
 def forecast_headings(names: Names) -> list[str]:
-    return [*grid_headings(names), *_headings(names.channels, _FORECAST)]
+    return [
+        *grid_headings(names),
+        *_headings(names.channels, _FORECAST),
+        *names.extras * names.extras_ahead_only,
+    ]
 
 
 def _side_by_side(*matrices: Floats) -> list[Floats]:
     return [matrix[:, place] for place in range(matrices[0].shape[1]) for matrix in matrices]
+
+
+def z_scores(measured: Floats, expected: Floats, expected_std: Floats) -> Floats:
+    return (measured - expected) / np.where(expected_std > 0, expected_std, np.nan)
 
 
 class Run(NamedTuple):
@@ -50,6 +58,7 @@ class Run(NamedTuple):
     std: Floats
     expected: Floats
     expected_std: Floats
+    extra: Floats
 
     @staticmethod
     def of(kept: list[tuple[Readings, Trace]], names: Names, clock: Clock, dates: bool) -> "Run":
@@ -72,18 +81,19 @@ class Run(NamedTuple):
             joined("std", n),
             joined("expected", m),
             joined("expected_std", m),
+            joined("extra", len(names.extras)),
         )
 
     def _frame(self, headings: list[str], *others: Floats | Flags) -> pl.DataFrame:
-        columns = [self.times, *_side_by_side(self.mean, self.std), *others]
+        extra = () if self.names.extras_ahead_only else self.extra.T
+        columns = [self.times, *_side_by_side(self.mean, self.std), *extra, *others]
         return frame_of(dict(zip(headings, columns, strict=True)))
 
     def grid(self) -> pl.DataFrame:
         return self._frame(grid_headings(self.names))
 
     def history(self) -> pl.DataFrame:
-        spread = np.where(self.expected_std > 0, self.expected_std, np.nan)
-        z = (self.measured - self.expected) / spread
+        z = z_scores(self.measured, self.expected, self.expected_std)
         channels = _side_by_side(self.measured, self.expected, self.expected_std, z)
         return self._frame(history_headings(self.names), *channels, self.outlier)
 
@@ -91,4 +101,5 @@ class Run(NamedTuple):
         reach = -NormalDist().inv_cdf((1 - level) / 2) * self.expected_std
         band = self.expected - reach, self.expected + reach
         channels = _side_by_side(self.expected, self.expected_std, *band)
-        return self._frame(forecast_headings(self.names), *channels)
+        extra = self.extra.T if self.names.extras_ahead_only else ()
+        return self._frame(forecast_headings(self.names), *channels, *extra)

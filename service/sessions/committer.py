@@ -18,6 +18,10 @@ class Committer:
         self._waiting: list[tuple[Write, Outcome]] = []
         self._task: asyncio.Task[None] | None = None
 
+    @property
+    def busy(self) -> bool:
+        return self._task is not None
+
     def submit(self, write: Write, outcome: Outcome) -> None:
         self._waiting.append((write, outcome))
         if self._task is None:

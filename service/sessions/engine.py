@@ -1,16 +1,19 @@
 """The one driver: runs any filter over readings, for sessions and for `/v1/filter` alike."""
 
+import copy
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 
+from estimators.arrays import Flags
 from estimators.filters.protocol import Block, Carry, DivergedError, Record, Trace
 from service.errors import Invalid
 from service.readings import ID, Layout, Readings, join
-from service.schemas.models import Spec, parse_spec
+from service.schemas.models import parse_spec
+from service.schemas.spec import Learned, Spec, length_of
 from service.schemas.values import check_distinct
 from service.sessions.budget import Budget
 from service.sessions.clock import Clock
@@ -33,24 +36,40 @@ class Replay(NamedTuple):
 
 
 class Engine:
-    """A model, built."""
+    """A model, built with what has been learned for it."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec, self.text = spec, _text(spec)
-        self.names = states, channels, inputs = spec.names()
-        self.layout = Layout(channels, tuple(f"{name}_std" for name in channels), inputs)
+        self.names = names = spec.names()
+        stds = tuple(f"{name}_std" for name in names.channels)
+        self.layout = Layout(names.channels, stds, names.inputs)
         advice = "Rename the state, channel or input."
-        for headings in (history_headings(self.names), forecast_headings(self.names)):
+        for headings in (history_headings(names), forecast_headings(names)):
             check_distinct(headings, advice)
         check_distinct(("t", ID, *self.layout.names), advice)
-        self.filter = spec.build()
-        self.clock = Clock(spec.discrete, spec.step_length, spec.unit_length)
+        self.clock = Clock(spec.discrete, length_of(spec.step), spec.unit_length)
+        self.learners, self.retain = spec.learners(), length_of(spec.retain)
+        self.width = len(history_headings(names))
+        self._no_stds, self._stds = np.empty((0, len(stds))), frozenset(stds)
+        self._unlearned: Engine | None = None
+        self._build(None)
+
+    def _build(self, learned: Learned | None) -> None:
+        self.learned, self.filter = learned, self.spec.knowing(learned).build()
+        self.learned_text = orjson.dumps(learned).decode() if learned else None
         self.chunk_rows = int(
-            np.clip(_CHUNK_COST / self.filter.row_cost, _CHUNK_LEAST, _CHUNK_MOST)
+            min(max(_CHUNK_COST / self.filter.row_cost, _CHUNK_LEAST), _CHUNK_MOST)
         )
-        self.width = 2 * len(states) + 4 * len(channels) + 2
-        self._no_stds = np.empty((0, len(channels)))
-        self._stds = frozenset(self.layout.stds)
+
+    def knowing(self, learned: Learned | None) -> "Engine":
+        """The same model with these learned values in place of its own."""
+        plain = self._unlearned or self
+        if not learned:
+            return plain
+        engine = copy.copy(plain)
+        engine._unlearned = plain
+        engine._build(learned)
+        return engine
 
     def check_table(self, rows: int, budget: Budget) -> None:
         """Refuse at once a table of estimates that would be too large or too slow."""
@@ -85,14 +104,17 @@ class Engine:
         present = tuple(name for name in reversed(self.layout.names) if name in rows.names)
         return rows[np.lexsort([*rows.select(present).T, rows.times])]
 
-    def _block(self, rows: Readings, step: int) -> Block:
+    def block(self, rows: Readings, step: int = 0, imagined: bool = False) -> Block:
         layout = self.layout
-        return Block(
+        block = Block(
             self.clock.instant(rows.times),
             rows.select(layout.channels),
             self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(layout.stds),
             rows.select(layout.inputs),
             step or self.clock.grid,
+        )
+        return (
+            block._replace(imagined=rows.tags >= 0) if imagined and rows.tags is not None else block
         )
 
     def replay(
@@ -103,10 +125,13 @@ class Engine:
         record: bool = False,
         smoothed: bool = False,
         step: int = 0,
+        imagined: bool = False,
+        sift: Callable[[Readings, Trace], Flags] | None = None,
     ) -> Replay:
         """Run rows that come in order of time, all later than the carry.
 
-        `record` keeps the trace of tagged rows. `step` overrides the length of a discrete step.
+        `record` keeps the trace of tagged rows, or of those that `sift` picks from them. `imagined`
+        says that no sensor sent the tagged rows. `step` overrides the length of a discrete step.
         """
         checkpoints, kept = [], []
         passed: list[tuple[Carry, Readings, Record]] = []
@@ -114,8 +139,10 @@ class Engine:
         for chunk in self.chunks(pieces):
             if rows is not None:
                 checkpoints.append(Checkpoint(rows.times.item(-1), carry.to_bytes()))
-            rows = self.in_order(chunk)
-            block = self._block(rows, step)
+            # Imagined rows of one time follow one another as they were asked for.
+            asked = imagined and chunk.tags is not None and (chunk.tags >= 0).all()
+            rows = chunk if asked else self.in_order(chunk)
+            block = self.block(rows, step, imagined)
             budget.afford(self.filter.cost(block))
             level = Record.ROWS if record and rows.tags is not None else Record.OUTLIERS
             if smoothed and (passed or level):
@@ -124,25 +151,32 @@ class Engine:
             try:
                 carry, trace = self.filter.run(carry, block, level)
             except DivergedError as error:
-                raise _diverged(rows.times.item(error.row)) from None
+                raise _diverged(error.time) from None
             if rows.tags is not None and np.count_nonzero(trace.outlier):
                 outliers += int(np.count_nonzero(trace.outlier & (rows.tags >= 0)))
             if level:
-                kept.append(_tagged(rows, trace))
+                kept.append(_tagged(rows, trace, sift))
         later = None
         for before, chunk, level in reversed(passed):
             budget.afford()
             budget.hold(len(chunk) * len(before.numbers))
-            later, trace = self.filter.smooth(before, self._block(chunk, step), later, level)
+            later, trace = self.filter.smooth(
+                before, self.block(chunk, step, imagined), later, level
+            )
             if level:
-                kept.append(_tagged(chunk, trace))
+                kept.append(_tagged(chunk, trace, sift))
         return Replay(carry, tuple(checkpoints), len(rows or ()), outliers, kept)
 
 
-def _tagged(rows: Readings, trace: Trace) -> tuple[Readings, Trace]:
-    if rows.tags is None or (wanted := rows.tags >= 0).all():
-        return rows, trace
-    return rows[wanted], Trace._make(part[wanted] if len(part) else part for part in trace)
+def _tagged(
+    rows: Readings, trace: Trace, sift: Callable[[Readings, Trace], Flags] | None
+) -> tuple[Readings, Trace]:
+    if rows.tags is not None and not (wanted := rows.tags >= 0).all():
+        rows, trace = rows[wanted], trace.at(wanted)
+    if sift is not None and len(rows):
+        wanted = sift(rows, trace)
+        rows, trace = rows[wanted], trace.at(wanted)
+    return rows, trace
 
 
 def _diverged(time: int) -> Invalid:
@@ -166,10 +200,7 @@ class Engines:
 
     def requested(self, document: object) -> Engine:
         spec = parse_spec(document)
-        for what, names in spec.names()._asdict().items():
-            if len(names) > self._settings.max_states:
-                beyond = self._settings.beyond("max_states")
-                raise Invalid(f"The model has {len(names):,} {what}, {beyond}.")
+        spec.check(self._settings)
         return self.stored(_text(spec))
 
     def stored(self, text: str) -> Engine:

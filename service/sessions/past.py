@@ -7,14 +7,19 @@ import numpy as np
 import polars as pl
 
 from estimators.arrays import Floats, Ints
-from service.readings import EARLIEST, ID, LATEST, SECOND, Readings, join
+from estimators.filters.protocol import TIME
+from service.errors import Invalid
+from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, join
+from service.schemas.queries import HistoryQuery
 from service.sessions import future
 from service.sessions.budget import Budget
 from service.sessions.clock import series
+from service.sessions.engine import Replay
 from service.sessions.snapshot import Source
+from service.sessions.thinning import Sieve
 from service.store.view import View
 from service.tables.output import frame_of
-from service.tables.times import time_series
+from service.tables.times import time_series, time_text
 
 _PAGE_CELLS = 2_000_000
 
@@ -62,7 +67,7 @@ def measurements(source: Source, window: Window, view: View, budget: Budget) -> 
     last = window.last if following is None else following - 1
     rows = source.engine.in_order(join(list(view.readings(source.session.id, window.first, last))))
     # Columns of an earlier model are kept, and shown.
-    names = tuple(dict.fromkeys(required + rows.names))
+    names = tuple(name for name in dict.fromkeys(required + rows.names) if name != ARRIVED)
     columns: dict[str, pl.Series | Floats] = {"t": time_series(rows.times, source.dates)}
     columns |= dict(zip(names, rows.select(names).T, strict=True))
     if rows.ids is not None:
@@ -72,16 +77,31 @@ def measurements(source: Source, window: Window, view: View, budget: Budget) -> 
 
 def state_at(source: Source, time: int, view: View, budget: Budget) -> bytes:
     resume, carry = source.rewind(view, time)
+    if source.engine.clock.instant(time) < carry.marks.item(TIME):
+        raise Invalid(
+            f"The readings up to {time_text(carry.marks.item(TIME), source.dates)} were folded "
+            "into the state, as the model's retain asks. Give a time from then on."
+        )
     pieces = view.readings(source.session.id, resume, source.engine.clock.latest(time))
     return future.state_at(source, source.engine.replay(carry, pieces, budget).carry, time, budget)
 
 
-def history(source: Source, window: Window, smoothed: bool, view: View, budget: Budget) -> Page:
+def history(
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+) -> Page:
+    replay, following = recall(source, window, query.smoothed, query.max_points, view, budget)
+    return Page(source.run(replay).history(), following)
+
+
+def recall(
+    source: Source, window: Window, smoothed: bool, most: int | None, view: View, budget: Budget
+) -> tuple[Replay, int | None]:
+    """A page's rows, thinned to `most`, and where the next page starts."""
     engine, key = source.engine, source.session.id
     first, last = engine.clock.rounding_into(window.first, window.last)
     page = _capped(Window(first, last, window.limit), engine.width)
     count, following = _scan(source, page, view, budget, True)
-    budget.hold(count * engine.width)
+    budget.hold(min(count, most or count) * engine.width)
     last = last if following is None else following - 1
     resume, carry = source.rewind(view, first)
 
@@ -95,16 +115,17 @@ def history(source: Source, window: Window, smoothed: bool, view: View, budget: 
         if smoothed:
             yield from view.readings(key, last + 1, LATEST)
 
-    replay = engine.replay(carry, pieces() if count else [], budget, True, smoothed)
-    return Page(source.run(replay).history(), following and engine.clock.instant(following))
+    sieve = Sieve.of(engine.names, count, most)
+    replay = engine.replay(
+        carry, pieces() if count else [], budget, True, smoothed, sift=sieve and sieve.pick
+    )
+    return sieve.finish(replay) if sieve else replay, following and engine.clock.instant(following)
 
 
-def grid(
-    source: Source, window: Window, every: str, smoothed: bool, view: View, budget: Budget
-) -> Page:
+def grid(source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget) -> Page:
     """States at regular times: the history of rows with nothing measured, put among the rest."""
     engine, clock = source.engine, source.engine.clock
-    window, gap = _capped(window, engine.width), clock.length("every", every)
+    window, gap = _capped(window, engine.width), clock.length("every", query.every)
     if clock.counts_rows:
         times = _nth_times(source, window, gap // SECOND, view)
     else:
@@ -119,9 +140,13 @@ def grid(
         # A grid row goes last in its instant, after every reading that rounds to it.
         points = Readings.unmeasured(times + clock.latest(0)).tagged()
         resume, carry = source.rewind(view, times.item(0))
-        last = LATEST if smoothed else points.times.item(-1)
+        last = LATEST if query.smoothed else points.times.item(-1)
         pieces = _interleaved(view.readings(source.session.id, resume, last), points)
-    return Page(source.run(engine.replay(carry, pieces, budget, True, smoothed)).grid(), following)
+    sieve = Sieve.of(engine.names, len(times), query.max_points)
+    replay = engine.replay(
+        carry, pieces, budget, True, query.smoothed, imagined=True, sift=sieve and sieve.pick
+    )
+    return Page(source.run(sieve.finish(replay) if sieve else replay).grid(), following)
 
 
 def _regular_times(source: Source, window: Window, gap: int, view: View, budget: Budget) -> Ints:

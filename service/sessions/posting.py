@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import orjson
 
 from service.errors import Invalid
-from service.readings import DAY
+from service.readings import DAY, LATEST
 from service.schemas.queries import PostQuery
-from service.sessions import timeline
+from service.sessions import retention, timeline
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
+from service.sessions.log import Log
 from service.sessions.snapshot import Snapshot
 from service.sessions.timeline import Added, Arrival, Change
 from service.settings import Settings
@@ -52,27 +53,46 @@ class Post(NamedTuple):
         if self.query.rows:
             budget.hold(len(rows) * old.engine.width)
         stamped = rows.times.item(0) if by_server else 0
-        return Arrival(rows.by_time(), intake.dates or by_server, stamped, self.query.rows)
+        rows = rows.by_time()
+        if old.session.folded is not None:
+            rows = rows.between(old.session.folded + 1, LATEST)
+        if old.engine.retain:
+            rows = retention.stamped(rows, self.now)
+        return Arrival(rows, intake.dates or by_server, stamped, self.query.rows, self.now)
 
     def apply(
         self, intake: Intake, old: Snapshot, view: View, budget: Budget
     ) -> tuple[Change, bytes]:
         arrival = self.arrival(intake, old, budget)
-        added = timeline.append(old, arrival, budget) or timeline.insert(old, arrival, view, budget)
-        return self.answered(intake, added, budget.settings)
+        added = timeline.append(old, arrival, budget)
+        if added is None and old.session.count == 0 and old.engine.learners:
+            added = timeline.first_upload(old, arrival, view, budget)
+        elif added is None:
+            added = timeline.insert(old, arrival, view, budget)
+        elif added.accepted:
+            rows, start = arrival.rows, arrival.rows.times.item(0)
+            added = added._replace(log=Log(view, old.session.id, rows, (start, LATEST)))
+        added = timeline.with_learning(added, budget, arrival.record)
+        return self.answered(intake, old, len(arrival.rows), added, budget.settings)
 
-    def answered(self, intake: Intake, added: Added, settings: Settings) -> tuple[Change, bytes]:
+    def answered(
+        self, intake: Intake, old: Snapshot, unexpired: int, added: Added, settings: Settings
+    ) -> tuple[Change, bytes]:
         """The answer, and the change with its receipt, so that the two commit together."""
-        (new, write), accepted, late, replay = added
+        (new, write), accepted, late, replay, _ = added
         fields: dict[str, Any] = {
             "accepted": accepted,
-            "duplicates": len(intake.readings) - accepted,
+            "duplicates": unexpired - accepted,
             "late": late,
             "outliers": replay.outliers if replay else 0,
             "ignored_columns": list(intake.unused),
             **intake.counts,
             "state": orjson.Fragment(new.state),
         }
+        if new.engine.retain or new.session.folded is not None:
+            fields["expired"] = len(intake.readings) - unexpired
+        if new.engine is not old.engine:
+            fields["learned"] = new.engine.learned
         if not self.query.rows:
             answer = orjson.dumps(fields)
         elif replay is None:

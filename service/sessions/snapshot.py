@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import orjson
 
-from estimators.filters.protocol import COUNT, LAST_MEASURED, NEVER, TIME, Carry
+from estimators.filters.protocol import COUNT, LAST_MEASURED, NEVER, TIME, Carry, Health
 from service.errors import Invalid, NotFound, shown
 from service.readings import EARLIEST, SECOND, Readings
 from service.sessions.clock import series
@@ -37,9 +37,17 @@ class Source:
 
     def rewind(self, view: View, time: int) -> tuple[int, Carry]:
         """The last saved carry that no row at `time` is part of, and where its rows resume."""
-        start = self.engine.filter.start()
         found = view.checkpoint_before(self.session.id, self.engine.clock.earliest(time))
-        return (found.through + 1, start.restored(found.carry)) if found else (EARLIEST, start)
+        if found is None:
+            return self.origin(view)
+        return found.through + 1, self.engine.filter.start().restored(found.carry)
+
+    def origin(self, view: View | None) -> tuple[int, Carry]:
+        """Where the stored rows start, and the carry before them."""
+        through = self.session.folded
+        if through is None or view is None or (fold := view.fold(self.session.id)) is None:
+            return EARLIEST, self.engine.filter.start()
+        return through + 1, self.engine.filter.load(orjson.loads(fold))
 
     def run(self, replay: Replay) -> Run:
         return Run.of(replay.kept, self.engine.names, self.engine.clock, self.dates)
@@ -52,6 +60,7 @@ class Snapshot(Source):
     carry: Carry
     open_rows: int = 0  # after the last checkpoint
     tail: StoredBlock | None = None  # the last block, while it has room to grow
+    review_at: int = 0  # the count at which to see if learning is due
     _state: bytes | None = None
 
     @property
@@ -63,6 +72,18 @@ class Snapshot(Source):
         if self._state is None:
             self._state = state_json(self.engine, self.carry, self.dates)
         return self._state
+
+    @property
+    def waiting(self) -> bool:
+        """Whether there are no error bars, for want of learned noise."""
+        if not self.engine.learners or self.engine.learned is not None:
+            return False
+        return bool(np.isnan(self.engine.filter.describe(self.carry).std).all())
+
+    def health(self) -> dict[str, Health]:
+        """Of each channel that the model learns from."""
+        named = zip(self.engine.names.channels, self.engine.filter.health(self.carry), strict=True)
+        return {name: health for name, health in named if name in self.engine.learners}
 
     def timed(self, intake: Intake, now: int) -> tuple[Readings, bool]:
         """The rows with their times, and whether those come from the server's clock."""
@@ -86,18 +107,19 @@ def numbered(rows: Readings, last: int, step: int) -> Readings:
     return rows.at(times)
 
 
-def state_json(engine: Engine, carry: Carry, dates: bool) -> bytes:
-    def time(value: int) -> str | orjson.Fragment | None:
-        if value == NEVER:
-            return None
-        return date_text(value) if dates else orjson.Fragment(seconds_text(value))
+def time_json(time: int, dates: bool) -> str | orjson.Fragment | None:
+    if time == NEVER:
+        return None
+    return date_text(time) if dates else orjson.Fragment(seconds_text(time))
 
+
+def state_json(engine: Engine, carry: Carry, dates: bool) -> bytes:
     estimate, names, marks = (
         engine.filter.describe(carry),
         engine.names.states,
         carry.marks.tolist(),
     )
-    newest = time(marks[TIME])
+    newest = time_json(marks[TIME], dates)
     state = {
         "names": names,
         "mean": dict(zip(names, estimate.mean.tolist(), strict=True)),
@@ -106,8 +128,10 @@ def state_json(engine: Engine, carry: Carry, dates: bool) -> bytes:
         "t": newest,
         "last_measured": newest
         if marks[LAST_MEASURED] == marks[TIME]
-        else time(marks[LAST_MEASURED]),
+        else time_json(marks[LAST_MEASURED], dates),
         "count": marks[COUNT],
         "log_likelihood": estimate.log_likelihood,
     }
+    if len(estimate.extra):
+        state |= dict(zip(engine.names.extras, estimate.extra.tolist(), strict=True))
     return orjson.dumps(state)

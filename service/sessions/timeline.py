@@ -5,14 +5,17 @@ a checkpoint, put other rows in place of a span of blocks, and replay.
 """
 
 import secrets
-from itertools import chain
+from dataclasses import replace
 from typing import NamedTuple
 
 from estimators.filters.protocol import COUNT, Carry
 from service.readings import EARLIEST, LATEST, Readings, join
+from service.sessions import learning
 from service.sessions.budget import Budget
 from service.sessions.duplicates import unseen
 from service.sessions.engine import Engine, Replay
+from service.sessions.log import Log
+from service.sessions.schedule import Plan, Schedule
 from service.sessions.snapshot import Snapshot, Source
 from service.store.records import Session, StoredBlock, Write
 from service.store.view import View
@@ -33,6 +36,7 @@ class Arrival(NamedTuple):
     dates: bool = False
     stamped: int = 0  # the time that the server's clock gave, if it did
     record: bool = False  # whether their history rows are wanted
+    now: int = 0
 
 
 class Added(NamedTuple):
@@ -40,6 +44,7 @@ class Added(NamedTuple):
     accepted: int = 0
     late: int = 0
     replay: Replay | None = None
+    log: Log | None = None  # as it is with them
 
 
 def create(name: str, engine: Engine) -> Change:
@@ -57,13 +62,43 @@ def reopen(source: Source, view: View, budget: Budget) -> Change:
     return Change(Snapshot(session, source.engine, replay.carry, replay.open_rows), write)
 
 
-def replace_model(old: Snapshot, engine: Engine, view: View, budget: Budget) -> Change:
+def replace_model(old: Snapshot, engine: Engine, now: int, view: View, budget: Budget) -> Added:
     budget.afford(old.session.count * engine.filter.row_cost)
-    pieces = view.readings(old.session.id, EARLIEST, LATEST)
-    replay = engine.replay(engine.filter.start(), pieces, budget)
-    session = old.session._replace(version=old.session.version + 1, model=engine.text)
+    session = old.session._replace(
+        version=old.session.version + 1,
+        model=engine.text,
+        learned=None,
+        schedule=None,
+        due=min(now + engine.retain, LATEST) if engine.retain else None,
+    )
+    log = Log(view, session.id)
+    replay = engine.replay(Source(session, engine).origin(view)[1], log.pieces(), budget)
     write = Write(session, old.session.version, (), replay.checkpoints, drop_checkpoints=EARLIEST)
-    return Change(Snapshot(session, engine, replay.carry, replay.open_rows), write)
+    new = Snapshot(session, engine, replay.carry, replay.open_rows)
+    return Added(Change(new, write), session.count, 0, replay, log)
+
+
+def first_upload(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added:
+    """Fill an empty session. Learning comes first, so that the rows are filtered only once."""
+    pieces = Log(None, 0, arrival.rows).pieces(backward=True)
+    engine, taught = learning.teach(old.engine.knowing(None), pieces, budget)
+    added = insert(Snapshot(old.session, engine, engine.filter.start()), arrival, view, budget)
+    new, write = added.change
+    plan, lengths = Plan(engine.learners), dict.fromkeys(taught, added.accepted)
+    schedule = Schedule({}).after(plan, new.health(), lengths, added.accepted)
+    return added._replace(
+        change=Change(*learning.adopt(new, write, learning.Study(engine, schedule)))
+    )
+
+
+def with_learning(added: Added, budget: Budget, record: bool = False) -> Added:
+    """The same change, with any learning that is due and quick enough to wait for."""
+    new, write = added.change
+    if added.log is None or (plan := learning.awaited(new, added.accepted)) is None:
+        return added
+    found = learning.study(new, plan, added.log, budget, record=record)
+    change = Change(*learning.adopt(new, write, found))
+    return added._replace(change=change, replay=found.replay or added.replay)
 
 
 def unchanged(old: Snapshot) -> Change:
@@ -74,8 +109,11 @@ def _next(old: Snapshot, carry: Carry, arrival: Arrival) -> Session:
     session, count = old.session, carry.marks.item(COUNT)
     form = None if count == 0 else arrival.dates if session.dates is None else session.dates
     stamped = max(arrival.stamped, session.stamped)
+    key, version, name, model, _, _, _, learned, schedule, folded, due = session
+    if due is None and old.engine.retain and arrival.now:
+        due = min(arrival.now + old.engine.retain, LATEST)
     return Session(
-        session.id, session.version + 1, session.name, session.model, count, form, stamped
+        key, version + 1, name, model, count, form, stamped, learned, schedule, folded, due
     )
 
 
@@ -93,7 +131,7 @@ def append(old: Snapshot, arrival: Arrival, budget: Budget) -> Added | None:
     session = _next(old, replay.carry, arrival)
     block = StoredBlock.of(rows) if old.tail is None else old.tail.followed_by(rows)
     tail = block if block.size < _TAIL_BYTES else None
-    new = Snapshot(session, engine, replay.carry, old.open_rows + len(rows), tail)
+    new = Snapshot(session, engine, replay.carry, old.open_rows + len(rows), tail, old.review_at)
     write = Write(session, old.session.version, (block,))
     return Added(Change(new, write), len(rows), 0, replay)
 
@@ -112,20 +150,34 @@ def insert(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added
     until = view.next_checkpoint(key, rows.times.item(-1))
     span = view.whole_blocks(key, resume, LATEST if until is None else until)
     merged = join([*view.readings(key, *span), rows]).by_time()
-    change, replay = _splice(old, resume, carry, span, arrival._replace(rows=merged), view, budget)
+    added = _splice(old, resume, carry, span, arrival._replace(rows=merged), view, budget)
     late = int(engine.clock.instant(rows.times).searchsorted(old.newest))
-    return Added(change, len(rows), late, replay)
+    return added._replace(accepted=len(rows), late=late)
 
 
-def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> Change:
-    key = old.session.id
-    if (doomed := next(view.readings(key, first, last), None)) is None:
-        return unchanged(old)
-    first = doomed.times.item(0)
+def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> Added:
+    """The fold goes too if the span covers all of its time."""
+    key, folded = old.session.id, old.session.folded
+    unfolds = folded is not None and first == EARLIEST and last >= folded
+    if unfolds:
+        old = replace(old, session=old.session._replace(folded=None))
+    elif (doomed := next(view.readings(key, first, last), None)) is None:
+        return Added(unchanged(old))
+    else:
+        first = doomed.times.item(0)
     resume, carry = old.rewind(view, first)
     span = view.whole_blocks(key, resume, last)
     rest = join([*view.readings(key, span[0], first - 1), *view.readings(key, last + 1, span[1])])
-    return _splice(old, resume, carry, span, Arrival(rest), view, budget)[0]
+    added = _splice(old, resume, carry, span, Arrival(rest), view, budget)
+    new, write = added.change
+    if new.session.count == 0:
+        engine, session = (
+            old.engine.knowing(None),
+            new.session._replace(learned=None, schedule=None),
+        )
+        new = Snapshot(session, engine, engine.filter.start())
+    write = write._replace(session=new.session, fold="" if unfolds else None)
+    return added._replace(change=Change(new, write))
 
 
 def _splice(
@@ -136,14 +188,13 @@ def _splice(
     arrival: Arrival,
     view: View,
     budget: Budget,
-) -> tuple[Change, Replay]:
+) -> Added:
     """Put rows in place of the blocks in `span`, and replay from `resume` on."""
     engine, rows = old.engine, arrival.rows
-    after = view.readings(old.session.id, span[1] + 1, LATEST)
-    replay = engine.replay(
-        carry, chain([rows.between(resume, LATEST)], after), budget, arrival.record
-    )
+    log = Log(view, old.session.id, rows, span)
+    replay = engine.replay(carry, log.pieces(resume), budget, arrival.record)
     session = _next(old, replay.carry, arrival)
     blocks = tuple(map(StoredBlock.of, engine.chunks([rows])))
     write = Write(session, old.session.version, blocks, replay.checkpoints, span, resume)
-    return Change(Snapshot(session, engine, replay.carry, replay.open_rows), write), replay
+    new = Snapshot(session, engine, replay.carry, replay.open_rows)
+    return Added(Change(new, write), replay=replay, log=log)

@@ -8,9 +8,9 @@ from estimators.filters.kalman.layout import Journal, Model, Work, dynamics_of, 
 from estimators.filters.protocol import Trace
 from estimators.gaussian.belief import HEAD, belief_in, rank
 from estimators.gaussian.evidence import Evidence
-from estimators.gaussian.rows import copy, copy_rows
+from estimators.gaussian.rows import add, clear, copy, copy_rows, largest
 from estimators.gaussian.smoother import apply_later, compress, step_back
-from estimators.gaussian.transition import span_gap
+from estimators.gaussian.transition import span_gap, standstill
 
 
 @inline
@@ -20,23 +20,33 @@ def _append(evidence: Evidence, at: int, readings: Floats, count: int, n: int) -
         evidence.values[at + j], evidence.variances[at + j] = readings[j, -2], readings[j, -1]
 
 
+@inline
+def _any(row: Floats, n: int) -> bool:
+    return bool(row[largest(row, n)] != 0)
+
+
 @kernel
 def smooth_part(
-    model: Model, part: int, later: Floats, trace: Trace, journal: Journal, work: Work
+    model: Model, part: int, later: Floats, blur: Floats, trace: Trace, journal: Journal, work: Work
 ) -> None:
     """Record smoothed rows, and leave in `later` what this block says of the time before it.
 
-    `later` holds readings as the journal does. Its row n holds their count, and how many unknown
-    directions they resolved.
+    `later` holds readings as the journal does. Its row n holds their count, how many unknown
+    directions they resolved, and whether the readings held back just before them were spikes.
     """
     n = model.generator.shape[1]
     dynamics, belief = dynamics_of(model, part), belief_in(work.state, n)
     evidence, scratch = work.evidence, work.scratch
-    count, resolved = int(later[n, 0]), int(later[n, 1])
+    count, resolved, spikes = int(later[n, 0]), int(later[n, 1]), later[n, 2] > 0
     _append(evidence, 0, later, count, n)
     spanned = 0.0
     for t in range(len(journal.gaps) - 1, -1, -1):
+        kicked = _any(journal.kicks[t], n)
+        if not _any(journal.doubts[t], n):
+            spikes = not kicked
         if len(trace.mean):
+            copy(work.margin, blur, n)
+            add(work.margin, journal.doubts[t], 0.0 if spikes else 1.0, n)
             filtered = journal.states[t]
             copy_rows(work.state, filtered, HEAD + n + rank(belief_in(filtered, n)), n)
             apply_later(belief, evidence, count, resolved, work.drift, scratch, n)
@@ -44,6 +54,10 @@ def smooth_part(
         _append(evidence, count, journal.readings[t], journal.used[t], n)
         count = compress(evidence, count + journal.used[t], n)
         resolved += journal.spent[t]
+        if kicked and count > 0:
+            standstill(work.stepper.unit, journal.kicks[t], n)
+            clear(work.drift, n)
+            step_back(evidence, count, work.stepper.unit, work.drift, work.noise, scratch, n)
         gap = journal.gaps[t]
         if gap == math.inf:
             count = resolved = 0
@@ -56,4 +70,4 @@ def smooth_part(
     for j in range(count):
         copy(later[j], evidence.sensors[j], n)
         later[j, -2], later[j, -1] = evidence.values[j], evidence.variances[j]
-    later[n, 0], later[n, 1] = count, resolved
+    later[n, 0], later[n, 1], later[n, 2] = count, resolved, spikes

@@ -13,11 +13,17 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
 from estimators.filters.kalman.layout import (
+    ERROR,
     EXPECTED,
     NOISE,
     NORMALIZER,
     PRECISION,
+    QUANTITY,
+    READING,
+    SHARE,
     SPREAD,
+    STD,
+    SURPRISE,
     Journal,
     Model,
     Sensors,
@@ -26,10 +32,12 @@ from estimators.filters.kalman.layout import (
     record,
     sensors_of,
 )
+from estimators.filters.kalman.outliers import BLUR, DOUBT, RUN, flag_dissent, judge, note
 from estimators.filters.protocol import NEVER, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
     LIKELIHOOD,
+    UNSCORED,
     Belief,
     absorb,
     belief_in,
@@ -42,6 +50,7 @@ from estimators.gaussian.belief import (
     update,
     update_unknown,
     variance_along,
+    widen,
 )
 from estimators.gaussian.evidence import decorrelate
 from estimators.gaussian.factor import (
@@ -65,10 +74,10 @@ VAST = 1e250
 
 @inline
 def _gap(model: Model, block: Block, before: int, now: int) -> float:
+    if now == before or model.still:
+        return 0.0
     if before == NEVER:
         return 1.0 if model.discrete else 0.0
-    if now == before:
-        return 0.0
     elapsed = float(np.uint64(now - before))
     if not model.discrete:
         return elapsed / model.time_unit
@@ -97,29 +106,43 @@ def _drive(
 
 @inline
 def _sensor_variance(sensors: Sensors, block: Block, t: int, j: int) -> float:
-    std = sensors.std[j]
+    std = sensors.traits[STD, j]
     if len(block.stds) and not math.isnan(block.stds[t, sensors.channels[j]]):
         std = block.stds[t, sensors.channels[j]]
-    return float(std * std) if std * std > TINY else 0.0
+    return 0.0 if std * std <= TINY else float(std * std)
 
 
 @inline
-def _gather(sensors: Sensors, block: Block, t: int, work: Work, n: int, m: int) -> tuple[int, bool]:
-    """Collect row t's readings, count them, and say if they came as the last row's did.
+def _take(sensors: Sensors, block: Block, t: int, work: Work, n: int, m: int) -> bool:
+    """Note row t's readings and their noise, and say if they came as the last row's did."""
+    alike = not len(block.observations)
+    if not alike:
+        for i in range(n):
+            work.observation[0, i] = work.transposed[i, 0] = block.observations[t, i]
+    for j in range(m):
+        y, r = block.values[t, sensors.channels[j]], _sensor_variance(sensors, block, t, j)
+        if math.isnan(y) or math.isnan(r):
+            r = -1.0
+        alike &= r == work.by_channel[NOISE, j]
+        work.by_channel[READING, j], work.by_channel[NOISE, j] = y, r
+    return alike
+
+
+@inline
+def _gather(sensors: Sensors, work: Work, n: int, m: int) -> int:
+    """Collect the readings that are to be used, and count them.
 
     The last channel goes first, so that `decorrelate` conditions each on the channels before it.
     """
-    count, alike = 0, True
+    count = 0
     for j in range(m - 1, -1, -1):
-        y, r = block.values[t, sensors.channels[j]], -1.0
-        if not math.isnan(y):
-            r = _sensor_variance(sensors, block, t, j)
+        r = work.by_channel[NOISE, j]
+        if r >= 0:
             copy(work.evidence.sensors[count], sensors.observation[j], n)
-            work.evidence.values[count], work.evidence.variances[count] = y, r
+            work.evidence.values[count] = work.by_channel[READING, j]
+            work.evidence.variances[count] = r
             count += 1
-        alike &= r == work.by_channel[NOISE, j]
-        work.by_channel[NOISE, j] = r
-    return count, alike
+    return count
 
 
 @kernel
@@ -142,21 +165,69 @@ def _factor_noise(
 
 @inline
 def _score(
-    belief: Belief, sensors: Sensors, block: Block, t: int, trace: Trace, work: Work, n: int, m: int
-) -> None:
-    """Compare row t with the prediction, on the original channels and before any update."""
-    combine(work.by_channel[EXPECTED], belief.mean, sensors.transposed, n, m)
+    belief: Belief,
+    memory: Floats,
+    sensors: Sensors,
+    block: Block,
+    t: int,
+    trace: Trace,
+    work: Work,
+    n: int,
+    m: int,
+) -> bool:
+    """Compare row t with the prediction, on the original channels and before any update.
+
+    Says whether a reading is flagged.
+    """
+    by_channel, flagged = work.by_channel, False
+    combine(by_channel[EXPECTED], belief.mean, sensors.transposed, n, m)
     for j in range(m):
         channel, h = sensors.channels[j], sensors.observation[j]
-        expected = work.by_channel[EXPECTED, j]
-        s = work.by_channel[SPREAD, j] + _sensor_variance(sensors, block, t, j)
-        if rank(belief) > 0 and sees_unknown(belief, h, n):
-            expected = s = np.nan
+        expected, spread = by_channel[EXPECTED, j], by_channel[SPREAD, j]
+        r = _sensor_variance(sensors, block, t, j)
+        unscored = sensors.traits[SHARE, j] == 0 or (
+            belief.tally[UNSCORED] > 0 and not math.isnan(by_channel[READING, j])
+        )
+        if unscored or (rank(belief) > 0 and sees_unknown(belief, h, n)):
+            expected = spread = np.nan
+        e = by_channel[ERROR, j] = by_channel[READING, j] - expected
+        by_channel[SURPRISE, j] = e * e / (spread + r) if spread + r > 0 else np.nan
+        flagged |= by_channel[SURPRISE, j] > sensors.gate
         if len(trace.expected):
+            if len(block.imagined) and block.imagined[t]:
+                for i in range(n):
+                    spread += memory[DOUBT, i] * h[i] * h[i]
             trace.expected[t, channel] = expected
-            trace.expected_std[t, channel] = math.sqrt(s)
-        if (block.values[t, channel] - expected) ** 2 > sensors.outlier_z**2 * s and s > 0:
-            trace.outlier[t] = True
+            trace.expected_std[t, channel] = math.sqrt(spread + r)
+            if trace.extra.shape[1]:
+                trace.extra[t, channel] = math.sqrt(spread)
+    return flagged
+
+
+@inline
+def _unsettled(memory: Floats, m: int) -> bool:
+    found = False
+    for j in range(m):
+        found |= memory[RUN, j] > 0
+    return found
+
+
+@inline
+def _set_margin(memory: Floats, work: Work, n: int) -> None:
+    copy(work.margin, memory[BLUR], n)
+    add(work.margin, memory[DOUBT], 1.0, n)
+
+
+@kernel
+def _charge_flagged(scores: Floats, by_channel: Floats, gate: float, m: int) -> None:
+    """A flagged reading is scored by a tail that falls as 1/|e| from the gate.
+
+    That leaves the noise no reason to grow for it, and none to shrink until all are flagged.
+    """
+    for j in range(m):
+        if by_channel[SURPRISE, j] > gate:
+            size = 2 * math.log(abs(by_channel[ERROR, j]))
+            scores[j, 0], scores[j, 1] = math.inf, LOG_TWO_PI + size + gate - math.log(gate)
 
 
 @inline
@@ -201,47 +272,79 @@ def filter_part(
     part: int,
     before: int,
     held: Floats,
+    memory: Floats,
     block: Block,
-    trace: Trace,
-    journal: Journal,
+    outputs: tuple[Trace, Journal, Floats],
     work: Work,
     n: int,
     m: int,
 ) -> int:
-    """Filter the belief in `work`. Returns the row at which it overflowed, or −1."""
-    dynamics, sensors = dynamics_of(model, part), sensors_of(model, part)
+    """Filter the belief in `work`. Returns the row at which it overflowed, or −1.
+
+    The last output, unless it is empty, takes z and log(2πs) by part, row and channel. Each is
+    given the readings before it, and z is infinite for a flagged one.
+    """
+    trace, journal, scores = outputs
+    dynamics = dynamics_of(model, part)
+    sensors = sensors_of(model, part, work, len(block.observations) > 0)
     belief, step = belief_in(work.state, n), work.stepper.current
     evidence, scratch, by_channel = work.evidence, work.scratch, work.by_channel
-    spanned, steady = 0.0, False
+    spanned, steady, kin = 0.0, False, sensors.traits[QUANTITY]
+    _set_margin(memory, work, n)
     for t in range(len(block.times)):
-        gap = _gap(model, block, before, block.times[t])
-        count, alike = _gather(sensors, block, t, work, n, m)
-        repeat = steady and alike and gap == spanned
+        gap, time = _gap(model, block, before, block.times[t]), float(block.times[t])
+        repeat = _take(sensors, block, t, work, n, m) and steady and gap == spanned
         if gap > 0 and gap != spanned:
             span_gap(work.stepper, dynamics, gap, scratch, n)
             spanned = gap
         if len(held) and block.times[t] != before:
             _drive(work.drift, held, block, t, dynamics, step.control, n)
-        before = block.times[t]
+        before, fresh = block.times[t], block.times[t] != before
         if gap > 0:
             predict_mean(belief, step, work.drift, scratch, n)
-        if not repeat:
-            steady = gap > 0 and rank(belief) == 0
-            copy_factor(work.previous, belief.factor, n)
-            if gap > 0:
-                predict_covariance(belief, dynamics, step, scratch, n)
-            if gap > 0 and not extent(belief, n) < VAST:
-                # An unstable model has outgrown floating point. Refusing the row would refuse
-                # every later one too, and so wide a belief says nothing anyway.
-                forget(belief, n)
-                gap, steady = math.inf, False
-            _spread(belief, sensors, work, n, m)
-        _score(belief, sensors, block, t, trace, work, n, m)
+        while True:
+            if not repeat:
+                steady = gap > 0 and rank(belief) == 0
+                copy_factor(work.previous, belief.factor, n)
+                if gap > 0:
+                    predict_covariance(belief, dynamics, step, scratch, n)
+                if gap > 0 and not extent(belief, n) < VAST:
+                    # An unstable model has outgrown floating point. Refusing the row would refuse
+                    # every later one too, and so wide a belief says nothing anyway.
+                    forget(belief, n)
+                    gap, steady = math.inf, False
+                _spread(belief, sensors, work, n, m)
+            flagged = _score(belief, memory, sensors, block, t, trace, work, n, m)
+            if model.peers:
+                flagged |= flag_dissent(memory, by_channel, kin, sensors.gate, m)
+            disputed = model.rejects and (flagged or _unsettled(memory, m))
+            if not (repeat and disputed):
+                break
+            repeat = False
+        if flagged:
+            trace.outlier[t] = True
+            if len(scores):
+                _charge_flagged(scores[part, t], by_channel, sensors.gate, m)
+        kicked = False
+        if disputed:
+            steady = False
+            kicked = judge(belief, memory, sensors, work, time, gap > 0, n, m)
+            _set_margin(memory, work, n)
+            if kicked:
+                widen(belief, work.kick, scratch, n)
+        if model.watched:
+            stored = not (len(block.imagined) and block.imagined[t])
+            note(memory, by_channel, time, stored, sensors.gate, m)
+        count = _gather(sensors, work, n, m)
         if count > 1 and len(sensors.correlation):
             if not repeat:
                 _factor_noise(work.noise, sensors.correlation, by_channel[NOISE], scratch, m)
             decorrelate(evidence, count, work.noise, n)
+        channel = -1
         for j in range(count - 1, -1, -1):
+            channel += 1
+            while m > 1 and by_channel[NOISE, channel] < 0:
+                channel += 1
             h, y = evidence.sensors[j], evidence.values[j]
             useful, spent = (True, False) if repeat else _weigh(belief, j, work, n)
             if not useful:
@@ -250,14 +353,21 @@ def filter_part(
                 continue
             r, precision = evidence.variances[j], by_channel[PRECISION, j]
             e = absorb(belief, h, y, r, precision, work.gains[j], n)
-            surprise = by_channel[NORMALIZER, j] + e * precision * e
-            belief.tally[LIKELIHOOD] -= surprise / 2
+            share, normalizer = sensors.traits[SHARE, channel], by_channel[NORMALIZER, j]
+            scored = share > 0 and not spent and belief.tally[UNSCORED] == 0
+            if scored:
+                belief.tally[LIKELIHOOD] -= (share * normalizer + e * precision * e) / 2
+            if len(scores) and scored and not by_channel[SURPRISE, channel] > sensors.gate:
+                scores[part, t, channel, 0] = e * math.sqrt(precision)
+                scores[part, t, channel, 1] = normalizer
             if len(journal.gaps):
                 reading = journal.readings[t, journal.used[t]]
                 copy(reading, h, n)
                 reading[-2], reading[-1] = y, r
                 journal.used[t] += 1
                 journal.spent[t] += spent
+        if belief.tally[UNSCORED] > 0 and count > 0 and fresh:
+            belief.tally[UNSCORED] -= 1
         if not repeat:
             steady = steady and same_to_rounding(belief.factor, work.previous, n)
             if steady:
@@ -268,6 +378,10 @@ def filter_part(
         if len(journal.gaps):
             copy_rows(journal.states[t], work.state, HEAD + n + rank(belief), n)
             copy(journal.drifts[t], work.drift, n)
+            copy(journal.doubts[t], memory[DOUBT], n)
+            clear(journal.kicks[t], n)
+            if kicked:
+                copy(journal.kicks[t], work.kick, n)
             journal.gaps[t] = gap
         else:
             record(belief, trace, t, part * n, repeat, work, n)

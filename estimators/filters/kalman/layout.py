@@ -3,6 +3,7 @@
 A model is a stack of independent parts of n states each, which are filtered one after another.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,15 +13,24 @@ from estimators.compiled import allocator, inline
 from estimators.filters.protocol import Trace
 from estimators.gaussian.belief import HEAD, Belief, blank_unknown, multiply_out
 from estimators.gaussian.evidence import Evidence, new_evidence
-from estimators.gaussian.factor import Factor, Scratch, deviations, new_factor, new_scratch
+from estimators.gaussian.factor import Factor, Scratch, new_factor, new_scratch, variances
 from estimators.gaussian.rows import copy_out, matrix, new_arena, padded
 from estimators.gaussian.transition import NODES, Dynamics, Stepper, new_stepper
 
 # Rows of `Work.by_channel`: the predicted reading, its variance without sensor noise, and the
 # sensor's variance in the newest row (−1 if it gave nothing).
 EXPECTED, SPREAD, NOISE = 0, 1, 2
+# The reading, how far it is from the predicted one, and z². NaN where there is none.
+READING, ERROR, SURPRISE = 3, 4, 5
 # Then by reading: 1/s and log(2πs), for predicted variance s.
-PRECISION, NORMALIZER = 3, 4
+PRECISION, NORMALIZER = 6, 7
+
+# Rows of `Model.traits`, by channel: the sensor's noise, which is NaN until it is known; the first
+# sensor of the same quantity; and its share of a degree of freedom, with none for "not judged".
+STD, QUANTITY, SHARE = 0, 1, 2
+# Then by state, how it is made vague when moves repeat: as a rate, as a season, or not at all.
+RELEASE = 3
+BY_GAP, BY_LEVEL, KEPT = 0, 1, 2
 
 
 class Model(NamedTuple):
@@ -39,24 +49,32 @@ class Model(NamedTuple):
     channels: Ints  # each part's channels, then −1
     observation: Floats
     observation_transposed: Floats
-    sensor_std: Floats
+    traits: Floats
     correlation: Floats  # the sensors' correlation as directions; none if they are independent
-    outlier_z: float
+    gate: float  # the z² past which a reading is flagged
+    rejects: bool
+    watched: bool  # sensors are remembered
+    peers: bool  # some sensors share a quantity
+    still: bool  # time changes nothing
 
 
 class Sensors(NamedTuple):
     channels: Ints
     observation: Floats
     transposed: Floats
-    std: Floats
+    traits: Floats
     correlation: Floats
-    outlier_z: float
+    gate: float
 
 
 class Work(NamedTuple):
     state: Floats  # the belief
     previous: Factor
     drift: Floats
+    kick: Floats  # the variance that a move adds to each state
+    margin: Floats  # the variance that is added to each state when it is reported
+    observation: Floats  # a row's own sensor row
+    transposed: Floats
     by_channel: Floats
     gains: Floats
     summary: Floats  # the covariance, then the standard deviations
@@ -72,6 +90,8 @@ class Journal(NamedTuple):
     states: Floats
     gaps: Floats  # infinite where the belief was forgotten
     drifts: Floats
+    kicks: Floats
+    doubts: Floats
     readings: Floats  # those that were used: each a sensor row, then its value and variance
     used: Ints
     spent: Ints  # how many of them resolved an unknown direction
@@ -81,11 +101,15 @@ class Journal(NamedTuple):
 def new_work(model: Model) -> Work:
     n, m = model.generator.shape[1], model.channels.shape[1]
     stacked = max(6 * n, NODES * model.noise.shape[1], m)
-    arena = new_arena(stacked + 14 * max(n, m) + 2 * model.control.shape[1] + 80, max(n, m))
+    arena = new_arena(stacked + 15 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
     return Work(
         matrix(arena, HEAD + 2 * n, n),
         new_factor(arena, n),
         matrix(arena, 1, n)[0],
+        matrix(arena, 1, n)[0],
+        matrix(arena, 1, n)[0],
+        matrix(arena, 1, n),
+        matrix(arena, n, 1),
         matrix(arena, NORMALIZER + 1, m),
         matrix(arena, m, n),
         matrix(arena, n + 1, n),
@@ -101,6 +125,8 @@ def new_journal(rows: int, n: int, m: int) -> Journal:
     return Journal(
         np.empty((rows, HEAD + 2 * n, padded(n))),
         np.zeros(rows),
+        np.empty((rows, padded(n))),
+        np.empty((rows, padded(n))),
         np.empty((rows, padded(n))),
         np.empty((rows, m, padded(n) + 2)),
         np.zeros(rows, np.int64),
@@ -132,14 +158,14 @@ def channel_count(model: Model, part: int) -> int:
 
 
 @inline
-def sensors_of(model: Model, part: int) -> Sensors:
+def sensors_of(model: Model, part: int, work: Work, by_row: bool) -> Sensors:
     return Sensors(
         model.channels[part],
-        model.observation[part],
-        model.observation_transposed[part],
-        model.sensor_std[part],
+        work.observation if by_row else model.observation[part],
+        work.transposed if by_row else model.observation_transposed[part],
+        model.traits[part],
         model.correlation[part],
-        model.outlier_z,
+        model.gate,
     )
 
 
@@ -151,7 +177,9 @@ def record(belief: Belief, trace: Trace, t: int, at: int, repeat: bool, work: Wo
     """
     if len(trace.mean):
         if not repeat:
-            deviations(work.summary[n], belief.factor, n)
+            variances(work.summary[n], belief.factor.directions, belief.factor.weights, n, n)
+            for i in range(n):
+                work.summary[n, i] = math.sqrt(work.summary[n, i] + work.margin[i])
         copy_out(trace.mean[t], at, belief.mean, n)
         copy_out(trace.std[t], at, work.summary[n], n)
         blank_unknown(trace.mean[t], at, belief, n)
@@ -159,5 +187,7 @@ def record(belief: Belief, trace: Trace, t: int, at: int, repeat: bool, work: Wo
     if len(trace.cov):
         if not repeat:
             multiply_out(work.summary, belief, work.scratch, n)
+            for i in range(n):
+                work.summary[i, i] += work.margin[i]
         for i in range(n):
             copy_out(trace.cov[t, at + i], at, work.summary[i], n)

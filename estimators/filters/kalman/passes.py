@@ -6,10 +6,18 @@ from typing import Any
 import numpy as np
 
 from estimators.arrays import Floats, Ints
-from estimators.compiled import entry, kernel
+from estimators.compiled import entry, inline, kernel
 from estimators.filters.kalman.backward import smooth_part
 from estimators.filters.kalman.forward import filter_part
-from estimators.filters.kalman.layout import Model, channel_count, new_journal, new_work
+from estimators.filters.kalman.layout import (
+    Model,
+    Work,
+    channel_count,
+    dynamics_of,
+    new_journal,
+    new_work,
+)
+from estimators.filters.kalman.outliers import BLUR, DOUBT, MEMORY
 from estimators.filters.protocol import COUNT, LAST_MEASURED, TIME, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
@@ -20,27 +28,43 @@ from estimators.gaussian.belief import (
     multiply_out,
 )
 from estimators.gaussian.factor import Factor, Scratch, new_scratch, triangularize_stack
-from estimators.gaussian.rows import clear, copy_out, copy_rows, new_arena
+from estimators.gaussian.rows import clear, copy_out, copy_rows, new_arena, padded
+from estimators.gaussian.transition import span_gap
 
 # Numba works out a plain tuple's type in half the time of a named one's, at every call.
 Fields = tuple[Any, ...]
 
 
+@inline
+def _sizes(parts: int, n: int, m: int) -> tuple[int, int]:
+    """Where the beliefs end among a carry's numbers, and where the memories do."""
+    beliefs = parts * (HEAD + 2 * n) * padded(n)
+    return beliefs, beliefs + parts * MEMORY * padded(max(n, m))
+
+
 @entry
 def run(
-    arrays: Fields, marks: Ints, numbers: Floats, rows: Fields, outputs: Fields, later: Floats
+    arrays: Fields,
+    marks: Ints,
+    numbers: Floats,
+    rows: Fields,
+    outputs: Fields,
+    later: Floats,
+    scores: Floats,
 ) -> int:
     """Advance a carry in place, and smooth too if `later` has a place for each part.
 
-    The carry's numbers are a belief per part, then the held inputs. Returns the row at which the
-    estimate overflowed, or −1.
+    The carry's numbers are a belief per part, a memory per part, then the held inputs. Returns the
+    row at which the estimate overflowed, or −1.
     """
     model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
     parts, n, width = model.generator.shape
-    size = parts * (HEAD + 2 * n) * width
-    states, held = numbers[:size].reshape((parts, HEAD + 2 * n, width)), numbers[size:]
+    first, second = _sizes(parts, n, model.channels.shape[1])
+    states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
+    memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
     work, held_before = new_work(model), held.copy()
     journal = new_journal(len(block.times) if len(later) else 0, n, model.channels.shape[1])
+    out = trace, journal, scores
     # Bare literals would make Numba compile every callee again.
     one, two = np.int64(1).item(), np.int64(2).item()
     for part in range(parts):
@@ -48,19 +72,19 @@ def run(
         clear(work.drift, n)
         for j in range(len(held)):
             held[j] = held_before[j]
-        m, time = channel_count(model, part), marks[TIME]
+        m, time, memory = channel_count(model, part), marks[TIME], memories[part]
         # The presets' sizes get copies of their own, in which the compiler removes the loops.
         if n == 1 and m == 1:
-            failed = filter_part(model, part, time, held, block, trace, journal, work, one, one)
+            failed = filter_part(model, part, time, held, memory, block, out, work, one, one)
         elif n == 2 and m == 1:
-            failed = filter_part(model, part, time, held, block, trace, journal, work, two, one)
+            failed = filter_part(model, part, time, held, memory, block, out, work, two, one)
         else:
-            failed = filter_part(model, part, time, held, block, trace, journal, work, n, m)
+            failed = filter_part(model, part, time, held, memory, block, out, work, n, m)
         if failed >= 0:
             return failed
         copy_rows(states[part], work.state, HEAD + 2 * n, n)
         if len(later):
-            smooth_part(model, part, later[part], trace, journal, work)
+            smooth_part(model, part, later[part], memory[BLUR], trace, journal, work)
             for t in range(len(block.times)):
                 journal.used[t] = journal.spent[t] = 0
     _mark(marks, block)
@@ -69,26 +93,36 @@ def run(
 
 @kernel
 def _mark(marks: Ints, block: Block) -> None:
-    marks[COUNT] += len(block.times)
-    if len(block.times):
-        marks[TIME] = block.times[-1]
-    for t in range(len(block.times) - 1, -1, -1):
-        for value in block.values[t]:
-            if not math.isnan(value):
-                marks[LAST_MEASURED] = block.times[t]
-                return
+    for t in range(len(block.times)):
+        marks[TIME] = block.times[t]
+        if not (len(block.imagined) and block.imagined[t]):
+            marks[COUNT] += 1
+            for j in range(block.values.shape[1]):
+                if not math.isnan(block.values[t, j]):
+                    marks[LAST_MEASURED] = block.times[t]
+                    break
 
 
 @entry
-def describe(states: Floats, mean: Floats, std: Floats, cov: Floats) -> float:
+def describe(numbers: Floats, n: int, m: int, mean: Floats, std: Floats, cov: Floats) -> float:
     """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
-    n = len(mean) // len(states)
-    return _describe(states, mean, std, cov, new_scratch(new_arena(2 * n + 10, n), 2 * n, n), n)
+    parts = len(mean) // n
+    first, second = _sizes(parts, n, m)
+    states = numbers[:first].reshape((parts, HEAD + 2 * n, -1))
+    memories = numbers[first:second].reshape((parts, MEMORY, -1))
+    scratch = new_scratch(new_arena(2 * n + 10, n), 2 * n, n)
+    return _describe(states, memories, mean, std, cov, scratch, n)
 
 
 @kernel
 def _describe(
-    states: Floats, mean: Floats, std: Floats, cov: Floats, scratch: Scratch, n: int
+    states: Floats,
+    memories: Floats,
+    mean: Floats,
+    std: Floats,
+    cov: Floats,
+    scratch: Scratch,
+    n: int,
 ) -> float:
     likelihood = 0.0
     for part in range(len(states)):
@@ -99,6 +133,7 @@ def _describe(
         for i in range(n):
             for j in range(i + 1):
                 cov[at + i, at + j] = cov[at + j, at + i] = scratch.stack[n + i, j]
+            cov[at + i, at + i] += memories[part, DOUBT, i] + memories[part, BLUR, i]
         likelihood += belief.tally[LIKELIHOOD]
     for i in range(len(mean)):
         if math.isnan(mean[i]):
@@ -111,8 +146,25 @@ def _describe(
 @entry
 def set_covariance(state: Floats, directions: Floats, n: int) -> None:
     """Give a belief the covariance that these directions of unit weight add up to."""
-    scratch = new_scratch(new_arena(n + 5, n), len(directions), n)
+    scratch = new_scratch(
+        new_arena(len(directions) + 5, max(len(directions), n)), len(directions), n
+    )
     copy_rows(scratch.stack, directions, len(directions), n)
     for k in range(len(directions)):
         scratch.weights[k] = 1.0
     triangularize_stack(Factor(state[HEAD:], state[WEIGHTS]), scratch, len(directions), n)
+
+
+@entry
+def transition(arrays: Fields, part: int, gap: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """Over a gap: Aᵀ, Bᵀ, and the noise's directions and their weights. Rows are padded."""
+    model = Model(*arrays)
+    work = new_work(model)
+    _span(model, part, gap, work)
+    step = work.stepper.current
+    return step.matrix, step.control, step.noise.directions, step.noise.weights
+
+
+@kernel
+def _span(model: Model, part: int, gap: float, work: Work) -> None:
+    span_gap(work.stepper, dynamics_of(model, part), gap, work.scratch, model.generator.shape[1])

@@ -1,0 +1,105 @@
+"""Filters that prepare rows for another filter, and translate its answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats
+from estimators.filters.protocol import Block, Carry, Draw, Estimate, Filter, Health, Record, Trace
+
+
+class Prepared(NamedTuple):
+    block: Block
+    notes: Floats  # as they are after the block
+    finish: Callable[[Trace], Trace]
+
+
+class Adapter(ABC):
+    """What it remembers is `notes`: groups of numbers by name, NaN at first, that end the carry."""
+
+    def __init__(self, inner: Filter, notes: dict[str, int]) -> None:
+        self.inner, self._notes, self._count = inner, notes, sum(notes.values())
+        self.row_cost = inner.row_cost
+
+    @abstractmethod
+    def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
+        """`before` is the time of the row before the block."""
+
+    def split(self, carry: Carry) -> tuple[Carry, Floats]:
+        cut = len(carry.numbers) - self._count
+        return Carry(carry.marks, carry.numbers[:cut]), carry.numbers[cut:]
+
+    def _joined(self, carry: Carry, notes: Floats) -> Carry:
+        return Carry(carry.marks, np.append(carry.numbers, notes)) if self._count else carry
+
+    @property
+    def pace(self) -> float:
+        return self.inner.pace
+
+    def cost(self, block: Block) -> float:
+        return self.inner.cost(block)
+
+    def start(self) -> Carry:
+        return self._joined(self.inner.start(), np.full(self._count, np.nan))
+
+    def run(self, carry: Carry, block: Block, record: Record) -> tuple[Carry, Trace]:
+        carry, notes = self.split(carry)
+        block, notes, finish = self.prepare(block, notes, carry.marks.item(0))
+        carry, trace = self.inner.run(carry, block, record)
+        return self._joined(carry, notes), finish(trace)
+
+    def smooth(
+        self, carry: Carry, block: Block, later: Floats | None, record: Record
+    ) -> tuple[Floats, Trace]:
+        carry, notes = self.split(carry)
+        block, _, finish = self.prepare(block, notes, carry.marks.item(0))
+        earlier, trace = self.inner.smooth(carry, block, later, record)
+        return earlier, finish(trace)
+
+    def describe(self, carry: Carry) -> Estimate:
+        return self.inner.describe(self.split(carry)[0])
+
+    def health(self, carry: Carry) -> list[Health]:
+        return self.inner.health(self.split(carry)[0])
+
+    def sample(
+        self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
+    ) -> Iterator[Draw]:
+        return self.inner.sample(self.split(carry)[0], weights, gaps, count, rng)
+
+    def save(self, carry: Carry) -> dict[str, Any]:
+        carry, notes = self.split(carry)
+        saved, numbers = self.inner.save(carry), iter(notes.tolist())
+        own = {name: [next(numbers) for _ in range(size)] for name, size in self._notes.items()}
+        return {**saved, "notes": saved.get("notes", {}) | own}
+
+    def load(self, saved: dict[str, Any]) -> Carry:
+        notes: list[float | None] = []
+        for name, size in self._notes.items():
+            notes += ([None] * size + saved.get("notes", {}).get(name, []))[-size:]
+        return self._joined(self.inner.load(saved), np.array(notes, np.float64))
+
+
+def outside(values: Floats, bounds: Floats) -> Any:
+    """Which readings lie outside their channel's bounds: a row of lows, and one of highs."""
+    return (values < bounds[0]) | (values > bounds[1])
+
+
+class Bounded(Adapter):
+    """Flags readings outside their range, and does not use them."""
+
+    def __init__(self, inner: Filter, bounds: Floats) -> None:
+        super().__init__(inner, {})
+        self._bounds = bounds
+
+    def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
+        wild = outside(block.values, self._bounds)
+        if not wild.any():
+            return Prepared(block, notes, lambda trace: trace)
+        return Prepared(
+            block._replace(values=np.where(wild, np.nan, block.values)),
+            notes,
+            lambda trace: trace._replace(outlier=trace.outlier | wild.any(axis=1)),
+        )

@@ -1,0 +1,1 @@
+"""Learning a linear model's noise from its readings."""

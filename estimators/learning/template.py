@@ -1,0 +1,73 @@
+"""A linear model whose noise is yet to be filled in."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats, Ints
+from estimators.filters.linear_model import LinearModel
+
+
+class Noise(NamedTuple):
+    """NaN is to be learned, or could not be."""
+
+    process: Floats  # variance by source
+    sensors: Floats  # variance by channel
+    resolution: Floats  # by channel; zero for none
+    damping: float = 0.0  # per time unit; zero for none
+
+    def or_else(self, older: "Noise") -> "Noise":
+        """With the older values of the sensors of which nothing could be learned."""
+        unheard = np.isnan(self.sensors)
+        return self._replace(
+            sensors=np.where(unheard, older.sensors, self.sensors),
+            resolution=np.where(unheard, older.resolution, self.resolution),
+        )
+
+
+class Template(NamedTuple):
+    """Each source of process noise adds its variance along some directions."""
+
+    model: LinearModel  # with no noise but what matrices gave
+    directions: Floats
+    sources: Ints  # of each direction
+    settled: Floats  # by source and state, the prior variance for each unit of the source's
+    # The prior variance of each state that starts wide, given those of sources and best sensor.
+    wide: Callable[[Floats, float], Floats] | None = None
+
+    @staticmethod
+    def by_state(model: LinearModel, sources: int) -> "Template":
+        """A source for each state, or none at all."""
+        n = len(model.dynamics)
+        return Template(model, np.eye(sources, n), np.arange(sources), np.zeros((sources, n)))
+
+    def filled(self, noise: Noise) -> LinearModel:
+        """The model, which waits if its process noise, or that of all its sensors, is unknown."""
+        model, unknown = self.model, np.isnan(noise.process)
+        process = np.where(unknown, 0.0, noise.process)
+        # Rounding to steps of Δ is an error of variance Δ²/12. Noise that flickers between steps
+        # lets an average see through it, and sooner the larger it is (Widrow and Kollár,
+        # Quantization Noise, 2008).
+        rounding = noise.resolution**2 / 12
+        sensors, blur = np.maximum(noise.sensors, rounding), rounding
+        if rounding.any():
+            flicker = (sensors - rounding) / np.where(rounding > 0, rounding, 1.0)
+            blur = rounding * np.exp(-np.fmax(flicker, 0) * np.pi**2 / 3)
+        measurement_cov = model.measurement_cov.copy()
+        np.fill_diagonal(measurement_cov, sensors)
+        added = (self.directions.T * process[self.sources]) @ self.directions
+        prior, mean = process @ self.settled, model.prior_mean
+        if self.wide is not None:
+            wide = self.wide(process, float(np.fmin.reduce(sensors)))
+            prior, mean = np.fmax(prior, wide), np.where(wide > 0, 0.0, mean)
+        return replace(
+            model,
+            process_cov=model.process_cov + added,
+            measurement_cov=measurement_cov,
+            prior_mean=mean,
+            prior_cov=model.prior_cov + np.diag(prior),
+            blur=blur,
+            waiting=np.full(len(added), unknown.any() or np.isnan(sensors).all()),
+        )

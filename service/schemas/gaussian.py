@@ -1,0 +1,204 @@
+"""The keys of every Gaussian model, and its noise: given, or learned name by name."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
+
+import numpy as np
+from pydantic import Field
+
+from estimators.arrays import Floats
+from estimators.filters.adapter import Bounded, outside
+from estimators.filters.hold import Holding
+from estimators.filters.linear import LinearFilter
+from estimators.filters.linear_model import LinearModel
+from estimators.filters.protocol import Block, Filter
+from estimators.learning import search
+from estimators.learning.template import Noise, Template
+from service.errors import Invalid, shown
+from service.readings import SECOND
+from service.schemas import arrays
+from service.schemas.spec import Learned, Lesson, Spec, length_of
+from service.schemas.values import Duration, NoiseMatrix, NoiseVector, Number, Vector, must_be
+from service.settings import Settings
+
+Outliers = Literal["keep", "reject"]
+OUTLIERS = "`reject` holds back a flagged reading, and follows the third in a row. `keep` uses it."
+Range = Annotated[
+    tuple[Number | None, Number | None], must_be("[lowest, highest], with null for no bound")
+]
+
+
+class Unit(NamedTuple):
+    """A part of a model that learns on its own."""
+
+    sources: tuple[str, ...]  # of process noise. Damping goes by the first
+    channels: tuple[str, ...]
+    template: Callable[[float], Template]
+    given: Noise
+    order: int = 0
+
+    @property
+    def unknowns(self) -> int:
+        return int(np.isnan(self.given.process).sum() + np.isnan(self.given.sensors).sum())
+
+    def model(self) -> LinearModel:
+        """As far as it is known."""
+        given, damping = self.given, self.given.damping
+        noise = given._replace(resolution=np.fmax(given.resolution, 0))
+        return self.template(0.0 if math.isnan(damping) else damping).filled(noise)
+
+
+class GaussianSpec(Spec):
+    # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
+    optional: ClassVar[tuple[str, ...]] = ()
+    may_rest: ClassVar[bool] = False
+
+    process_std: NoiseVector | None = Field(
+        None,
+        description="How far the state wanders in one step, or in one `time_unit`. By state; for "
+        "presets, by quantity. What is left out is learned.",
+    )
+    process_cov: NoiseMatrix | None = Field(None, description="The same as a covariance matrix.")
+    measurement_std: NoiseVector | None = Field(
+        None, description="The sensor's noise, by channel. What is left out is learned."
+    )
+    measurement_cov: NoiseMatrix | None = Field(
+        None, description="The same as a covariance matrix."
+    )
+    prior: arrays.Prior | None = Field(None, description="Left out, the data alone decides.")
+    outliers: Outliers = Field("keep", description=OUTLIERS)
+    outlier_z: Number = Field(
+        5.0, gt=0, description="Flag a reading this many standard deviations from the expected."
+    )
+    range: dict[str, Range] = Field(
+        {}, description="By channel. Readings outside are stored and flagged, but never used."
+    )
+    hold: Duration | None = Field(
+        None, description="For sensors that report on change: how long a reading stands."
+    )
+    resolution: Vector | None = Field(
+        None,
+        description="The sensor's smallest step, by channel. Left out, learned with its noise.",
+    )
+
+    def meaning(self) -> dict[str, Any]:
+        return super().meaning() | {"hold": length_of(self.hold)}
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if (most := max(unit.unknowns for unit in self.units())) > settings.max_learned:
+            raise Invalid(
+                f"The model leaves {most} noises to be learned together, "
+                f"{settings.beyond('max_learned')}. Give process_std or measurement_std."
+            )
+        if self.hold is not None and self.discrete and self.step is None:
+            raise Invalid("hold is a duration, so a model with a transition also needs a step.")
+
+    @abstractmethod
+    def units(self) -> list[Unit]: ...
+
+    @abstractmethod
+    def core(self) -> Filter:
+        """The filter, before `hold` and `range`."""
+
+    def records(self, block: Block, unit: Unit) -> Block:
+        """What a unit's template reads of a block."""
+        channels = self.names().channels
+        if unit.channels == channels:
+            return block
+        own = [channels.index(name) for name in unit.channels]
+        values, stds = block.values.take(own, 1), block.stds.take(own, 1)
+        rows = np.flatnonzero((values == values).any(axis=1))
+        stds = stds[rows] if len(stds) else stds
+        return Block(block.times[rows], values[rows], stds, block.inputs[rows], block.step)
+
+    def sensor_noise(self) -> tuple[Floats, Floats]:
+        """The sensors' covariance and their resolution, with NaN for what is not given."""
+        channels = self.names().channels
+        cov = arrays.noise("measurement", self.measurement_std, self.measurement_cov, channels)
+        return cov, arrays.sizes(
+            "resolution", {} if self.resolution is None else self.resolution, channels
+        )
+
+    def linear_filter(self, model: LinearModel) -> Filter:
+        blur = model.blur
+        if self.hold is not None and blur is not None:
+            # Repeats of one reading share its error, so they must not average it away.
+            blur = np.fmax(blur, model.measurement_cov.diagonal())
+        options = {"outlier_z": self.outlier_z, "rejects": self.outliers == "reject"}
+        return LinearFilter(replace(model, blur=blur, watched=True, **options))  # type: ignore[arg-type]
+
+    def peers(self, channel: str) -> list[str]:
+        """The other sensors of a channel's quantity."""
+        return []
+
+    def unobservable(self) -> list[str]:
+        """The states that no readings could determine."""
+        return []
+
+    def ranges(self) -> dict[str, Range]:
+        return self.range
+
+    def _bounds(self) -> Floats | None:
+        if not (ranges := self.ranges()):
+            return None
+        channels = self.names().channels
+        arrays.check_names("range", ranges, channels)
+        bounds = np.array([ranges.get(name, (None, None)) for name in channels], np.float64).T
+        for place in np.flatnonzero(bounds[0] > bounds[1]):
+            raise Invalid(f"The range of {shown(channels[place])} must be [lowest, highest].")
+        return bounds
+
+    def build(self) -> Filter:
+        built = self.core()
+        if self.hold is not None:
+            built = Holding(built, self.names().channels, length_of(self.hold))
+        return built if (bounds := self._bounds()) is None else Bounded(built, bounds)
+
+    def learners(self) -> frozenset[str]:
+        return frozenset(name for unit in self.units() if unit.unknowns for name in unit.channels)
+
+    def learn(self, lesson: Lesson) -> tuple[Learned, frozenset[str]]:
+        block, units, taught = lesson.block, self.units(), set()
+        if (bounds := self._bounds()) is not None:
+            block = block._replace(
+                values=np.where(outside(block.values, bounds), np.nan, block.values)
+            )
+        noises = [unit.given for unit in units]
+        if lesson.previous and (len(units) > 1 or lesson.contested or len(units[0].channels) > 1):
+            known = cast(GaussianSpec, self.knowing(lesson.previous))
+            noises = [unit.given for unit in known.units()]
+        for place, unit in enumerate(units):
+            asked = lesson.channels.intersection(unit.channels)
+            if unit.unknowns and asked:
+                subject = search.Subject(unit.template, unit.given, unit.order)
+                rival = noises[place] if asked <= lesson.contested else None
+                if found := search.learn(subject, self.records(block, unit), rival, lesson.check):
+                    noises[place] = found.or_else(noises[place])
+                    heard = zip(unit.channels, found.sensors.tolist(), strict=True)
+                    taught |= {name for name, variance in heard if not math.isnan(variance)}
+        return self.document(units, noises) if taught else lesson.previous, frozenset(taught)
+
+    def document(self, units: list[Unit], noises: list[Noise]) -> Learned:
+        """Each key in which something is learned. It has the given names too, to paste whole."""
+        learned: Learned = {}
+        keys = set()
+
+        def add(key: str, names: Iterable[str], given: Floats, found: Floats) -> None:
+            for name, was, now in zip(names, given.tolist(), found.tolist(), strict=True):
+                if not math.isnan(now) and (now or key.endswith("_std") or was == 0):
+                    learned.setdefault(key, {})[name] = now
+                    keys.update([key] * math.isnan(was))
+
+        for unit, noise in zip(units, noises, strict=True):
+            given = unit.given
+            add("measurement_std", unit.channels, given.sensors, np.sqrt(noise.sensors))
+            add("process_std", unit.sources, given.process, np.sqrt(noise.process))
+            add("resolution", unit.channels, given.resolution, noise.resolution)
+            if noise.damping > 0:
+                seconds = np.array([self.unit_length / SECOND / noise.damping])
+                add("damping", unit.sources[:1], np.array([given.damping]), seconds.clip(1e-9, 9e9))
+        return {key: values for key, values in learned.items() if key in keys}

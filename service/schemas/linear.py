@@ -1,0 +1,185 @@
+"""Linear models that the user spells out: by matrices, or as a regression."""
+
+import sys
+from abc import abstractmethod
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import ConfigDict, Field
+
+from estimators.arrays import Floats
+from estimators.filters import regression
+from estimators.filters.linear import unobservable
+from estimators.filters.linear_model import Labels, LinearModel
+from estimators.filters.protocol import Block, Filter
+from estimators.learning.template import Noise, Template
+from service.errors import Invalid, listed
+from service.schemas import arrays
+from service.schemas.design import DesignKeys
+from service.schemas.gaussian import GaussianSpec, Unit
+from service.schemas.spec import Names
+from service.schemas.values import Columns, Matrix
+from service.settings import Settings
+
+LINEAR: dict[str, Any] = {
+    "kind": "linear",
+    "states": ["position", "speed"],
+    "channels": ["distance"],
+    "transition": [[1, 1], [0, 1]],
+    "observation": [[1, 0]],
+    "process_std": [0, 0.1],
+    "measurement_std": 2,
+}
+REGRESSION: dict[str, Any] = {"kind": "regression", "target": "power", "inputs": ["load"]}
+
+
+class Spelled(GaussianSpec):
+    """A model that learns as a whole, with a source of process noise for each state."""
+
+    @abstractmethod
+    def matrices(self, names: Names) -> tuple[Floats, Floats, Floats]:
+        """The dynamics, the control and the observation."""
+
+    def process_noise(self, states: tuple[str, ...]) -> Floats:
+        return arrays.noise("process", self.process_std, self.process_cov, states)
+
+    def units(self) -> list[Unit]:
+        names = self.names()
+        process, (sensors, resolution) = self.process_noise(names.states), self.sensor_noise()
+        sources = () if isinstance(self.process_cov, list) else names.states
+        model = LinearModel(
+            *self.matrices(names),
+            np.zeros_like(process) if sources else process,
+            sensors,
+            *arrays.prior(None, names.states),
+            None if self.discrete else self.unit_length,
+            by_row=isinstance(self, Regression),
+        )
+        template = Template.by_state(model, len(sources))
+        given = Noise(process.diagonal()[: len(sources)], sensors.diagonal(), resolution)
+        return [Unit(sources, names.channels, lambda _: template, given)]
+
+    def core(self) -> Filter:
+        names, model = self.names(), self.units()[0].model()
+        mean, cov = arrays.prior(self.prior, names.states)
+        labels = Labels(names.states, names.channels, names.inputs[: model.control.shape[1]])
+        return self.linear_filter(replace(model, prior_mean=mean, prior_cov=cov, labels=labels))
+
+
+class Linear(Spelled):
+    """Any linear model, in steps (`transition`) or in continuous time (`derivative`)."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [LINEAR]})
+
+    kind: Literal["linear"] = Field(description="The kind of model.")
+    transition: Matrix | None = Field(None, description="A, in x' = A·x + B·u + noise.")
+    derivative: Matrix | None = Field(None, description="F, in dx/dt = F·x + B·u + noise.")
+    observation: Matrix = Field(description="H, in y = H·x + noise: a row for each channel.")
+    control: Matrix | None = Field(None, description="B: a column for each input.")
+    states: Columns | None = Field(None, description="Names of the states. Default x0, x1…")
+    channels: Columns | None = Field(None, description="Names of the readings. Default y0, y1…")
+    inputs: Columns | None = Field(None, description="Names of the inputs. Default u0, u1…")
+
+    @property
+    def discrete(self) -> bool:
+        return self.transition is not None
+
+    def _dynamics(self) -> tuple[str, Matrix]:
+        if self.transition is not None and self.derivative is None:
+            return "transition", self.transition
+        if self.derivative is not None and self.transition is None:
+            return "derivative", self.derivative
+        raise Invalid("Give one of transition (for steps) and derivative (for continuous time).")
+
+    def names(self) -> Names:
+        def named(given: list[str] | None, letter: str, count: int) -> tuple[str, ...]:
+            return tuple(given or (f"{letter}{place}" for place in range(max(count, 1))))
+
+        if self.inputs and self.control is None:
+            raise Invalid("inputs need a control matrix, with a column for each.")
+        width = max(map(len, arrays.rows_of(self.control or 0.0)))
+        return Names(
+            named(self.states, "x", len(arrays.rows_of(self._dynamics()[1]))),
+            named(self.channels, "y", len(arrays.rows_of(self.observation))),
+            () if self.control is None else named(self.inputs, "u", width),
+        )
+
+    def peers(self, channel: str) -> list[str]:
+        rows = dict(zip(self.names().channels, arrays.rows_of(self.observation), strict=True))
+        return [name for name, row in rows.items() if row == rows[channel] and name != channel]
+
+    def unobservable(self) -> list[str]:
+        hidden = unobservable(self.units()[0].template(0).model).tolist()
+        return [name for name, unseen in zip(self.names().states, hidden, strict=True) if unseen]
+
+    def matrices(self, names: Names) -> tuple[Floats, Floats, Floats]:
+        if self.discrete and self.time_unit is not None:
+            raise Invalid("time_unit is for continuous models. With transition, use step.")
+        n, by_state = len(names.states), f"for each state ({listed(names.states)})"
+        control = np.zeros((n, 0))
+        if self.control is not None:
+            meaning = f"a row {by_state}, and a column for each input"
+            control = arrays.matrix("control", self.control, (n, len(names.inputs)), meaning)
+        meaning = f"a row for each channel, and a column {by_state}"
+        return (
+            arrays.matrix(*self._dynamics(), (n, n), f"a row and a column {by_state}"),
+            control,
+            arrays.matrix("observation", self.observation, (len(names.channels), n), meaning),
+        )
+
+
+@lru_cache(maxsize=64)
+def _terms(keys: str) -> regression.Terms:
+    design = DesignKeys.model_validate_json(keys)
+    return regression.Terms(design.design(sys.maxsize, sys.maxsize), design.target)
+
+
+class Regression(DesignKeys, Spelled):
+    """Recursive Bayesian linear regression. The states are the coefficients, fixed or drifting."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [REGRESSION]})
+    predicts_in_place = True
+
+    kind: Literal["regression"] = Field(description="The kind of model.")
+
+    @property
+    def discrete(self) -> bool:
+        return self.time_unit is None
+
+    def _design(self) -> regression.Terms:
+        return _terms(self.model_dump_json(include=set(DesignKeys.model_fields)))
+
+    def meaning(self) -> dict[str, Any]:
+        return super().meaning() | {"names": self.names(), "discrete": self.discrete}
+
+    def check(self, settings: Settings) -> None:
+        if self.hold is not None:
+            raise Invalid("hold is for sensors that report on change, and not for a regression.")
+        self.design(settings.max_states, settings.max_formula_characters)
+        super().check(settings)
+
+    def names(self) -> Names:
+        terms, curve = self._design(), f"{self.target}_curve_std"
+        return Names(terms.design.names, (self.target,), terms.inputs, (curve,), True)
+
+    def process_noise(self, states: tuple[str, ...]) -> Floats:
+        if self.process_std is None and self.process_cov is not None:
+            return super().process_noise(states)
+        std = {} if self.process_std is None else self.process_std
+        still = dict.fromkeys(states, 0.0)
+        return arrays.noise(
+            "process", still | std if isinstance(std, dict) else std, self.process_cov, states
+        )
+
+    def matrices(self, names: Names) -> tuple[Floats, Floats, Floats]:
+        n = len(names.states)
+        return np.eye(n) * self.discrete, np.zeros((n, 0)), np.ones((1, n))
+
+    def records(self, block: Block, unit: Unit) -> Block:
+        terms = self._design()
+        return terms.observed(block, np.full(sum(terms.notes.values()), np.nan))[0]
+
+    def core(self) -> Filter:
+        return regression.Regression(super().core(), self._design())

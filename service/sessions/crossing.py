@@ -1,0 +1,133 @@
+"""Whether and when a state reaches a level, and whether the model can be trusted that far ahead."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from estimators import crossing
+from estimators.filters.protocol import NEVER, TIME, Carry, Draw
+from service.errors import Invalid, listed, shown, suggestion
+from service.readings import SECOND
+from service.schemas.queries import CrossingQuery
+from service.sessions.budget import Budget
+from service.sessions.diagnostics import WAITING, newest_span
+from service.sessions.future import onward, placed
+from service.sessions.snapshot import Snapshot, time_json
+from service.store.view import View
+
+# Past forecasts that are tried: how many, over how many horizons, and from at most how many rows.
+_TRIALS, _HORIZONS, _MOST_ROWS = 32, 16, 200_000
+_SHORTER = "Ask about a shorter horizon"
+
+
+def _asked(snapshot: Snapshot, query: CrossingQuery) -> tuple[int, float, float]:
+    """The state's place, the level, and the sign that makes the crossing a rise."""
+    states = snapshot.engine.names.states
+    if (name := query.state or states[0]) not in states:
+        advice = suggestion(name, states) or f" The states are {listed(states)}."
+        raise Invalid(f"?state= is {shown(name)}, which is no state of this model.{advice}")
+    if query.above is not None and query.below is None:
+        return states.index(name), query.above, 1.0
+    if query.below is not None and query.above is None:
+        return states.index(name), query.below, -1.0
+    raise Invalid("Give one of ?above= and ?below=.")
+
+
+def predict_crossing(
+    snapshot: Snapshot, query: CrossingQuery, now: int, view: View, budget: Budget
+) -> Any:
+    engine, clock = snapshot.engine, snapshot.engine.clock
+    place, level, sign = _asked(snapshot, query)
+    if (horizon := clock.length("horizon", query.horizon)) == 0:
+        raise Invalid("?horizon= must be more than zero.")
+    carry = placed(snapshot, now)
+    start, estimate = carry.marks.item(TIME), engine.filter.describe(carry)
+    ahead = engine.filter.describe(onward(engine, carry, horizon, 1, False, budget).carry)
+
+    def answer(probability: float, passages: list[float], findings: list[str]) -> Any:
+        times = [start + round(after) if after < math.inf else NEVER for after in passages]
+        named = zip(("median", "low", "high"), times, strict=True)
+        moments = {name: time_json(time, snapshot.dates) for name, time in named}
+        return {"probability": probability, **moments, "findings": findings}
+
+    if sign * (estimate.mean[place] - level) >= 0:
+        return answer(1.0, [0.0] * 3, [])
+    if math.isnan(estimate.std[place] + ahead.std[place]):
+        reason = "The readings do not yet determine where this state is going. Post more."
+        return answer(math.nan, [math.inf] * 3, [WAITING if snapshot.waiting else reason])
+    unit = (clock.step or SECOND) if clock.discrete else clock.unit
+    weights, rng = sign * np.eye(len(estimate.mean))[place], np.random.default_rng(0)
+    times = crossing.moments(horizon / unit, engine.filter.pace * unit, clock.discrete)
+
+    def draws() -> Iterator[Draw]:
+        for draw in engine.filter.sample(carry, weights, np.diff(times), crossing.PATHS, rng):
+            budget.afford()
+            yield draw
+
+    with np.errstate(all="ignore"):
+        passed = crossing.first_passages(draws(), times, sign * level, clock.discrete, rng)
+    shares = np.array([0.5, (1 - query.level) / 2, (1 + query.level) / 2])
+    passages = passed[np.minimum(shares * len(passed), len(passed) - 1).astype(int)] * unit
+    # What is all but sure to happen early does not depend on the model any later.
+    reach = int(min(horizon, max(passages[2], unit if clock.discrete else 1)))
+    findings = list(_doubts(snapshot, place, reach, view, budget))
+    if 3 * horizon * engine.filter.pace > 4 * crossing.MOST_STEPS:
+        findings.append(
+            "The horizon is so long beside the model's fastest change that brief crossings may be "
+            f"missed. {_SHORTER}."
+        )
+    return answer(float(np.isfinite(passed).mean()), passages.tolist(), findings)
+
+
+def _past_misses(
+    snapshot: Snapshot, place: int, reach: int, view: View, budget: Budget
+) -> tuple[list[float], float]:
+    """How far off earlier forecasts were, in their own std, and how many horizons they span."""
+    engine, key, newest = snapshot.engine, snapshot.session.id, snapshot.newest
+    if (extent := view.extent(key)) is None or engine.clock.counts_rows:
+        return [], snapshot.session.count * SECOND / reach if extent else 0.0
+    oldest = max(
+        newest_span(snapshot, view, _MOST_ROWS).first, extent[0], newest - _HORIZONS * reach
+    )
+    stride = max(1, min(_TRIALS * reach // max(newest - oldest, 1), _TRIALS))
+    ends = [newest - reach * back // stride for back in range(_TRIALS + stride, -1, -1)]
+    ends = [engine.clock.latest(end) for end in ends if end >= min(oldest, newest)]
+    (resume, carry), carries, misses = snapshot.rewind(view, ends[0]), list[Carry](), []
+    for end in ends:
+        carry = engine.replay(carry, view.readings(key, resume, end), budget).carry
+        carries.append(carry)
+        resume = end + 1
+    for before, after in zip(carries, carries[stride:], strict=False):
+        if NEVER < (then := before.marks.item(TIME)) < (later := after.marks.item(TIME)):
+            said = engine.filter.describe(
+                onward(engine, before, later - then, 1, False, budget).carry
+            )
+            found = engine.filter.describe(after)
+            # A forecast and a later estimate differ by what the readings between them taught.
+            if (taught := said.std[place] ** 2 - found.std[place] ** 2) > found.std[place] ** 2:
+                misses.append((found.mean[place] - said.mean[place]) / math.sqrt(taught))
+    return misses, (newest - oldest) / reach
+
+
+def _doubts(
+    snapshot: Snapshot, place: int, reach: int, view: View, budget: Budget
+) -> Iterator[str]:
+    misses, horizons = _past_misses(snapshot, place, reach, view, budget)
+    if horizons < 2:
+        yield (
+            "The readings cover too short a time to check the model over such a horizon, so this "
+            f"assumes that things go on as they have. {_SHORTER}, or wait for more readings."
+        )
+    elif len(misses) >= 4:
+        size = float(np.sqrt(np.mean(np.square(misses))))
+        # Few independent horizons leave the size uncertain.
+        slack = 1.5 + 3 / horizons
+        if not 1 / slack < size < slack:
+            wrong = "likely" if size < 1 else "unlikely"
+            yield (
+                f"The model does not fit such a horizon: its past forecasts this far ahead missed "
+                f"by {size:.2g} times what it allowed for, so it makes a distant level look too "
+                f"{wrong}. {_SHORTER}; or, if the signal cycles, add seasons with its period."
+            )

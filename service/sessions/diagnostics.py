@@ -1,0 +1,189 @@
+"""Whether a session's model fits its newest readings, in figures and in plain words."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Flags, Floats, Ints
+from estimators.innovations import Fit, assess
+from estimators.learning.series import stuck_for
+from service.errors import listed, shown
+from service.readings import DAY, EARLIEST, LATEST, SECOND
+from service.schemas.gaussian import GaussianSpec
+from service.schemas.spec import length_of
+from service.sessions import past
+from service.sessions.budget import Budget
+from service.sessions.columns import Run, z_scores
+from service.sessions.snapshot import Snapshot, Source
+from service.store.view import View
+from service.tables.times import time_text
+
+ROWS = 2000
+# A finding needs this p-value as well as a size that matters, so that sound data has none.
+_CHANCE = 1e-4
+_LATELY = 10  # readings
+WAITING = (
+    "There is not enough to learn the noise from yet, so there are no error bars. Post more: it "
+    "takes about eight readings, with three different values. Or give measurement_std and "
+    "process_std."
+)
+
+
+def newest_span(source: Source, view: View, rows: int) -> past.Window:
+    for piece in view.readings(source.session.id, EARLIEST, LATEST, backward=True):
+        if len(piece) >= rows:
+            return past.Window(source.engine.clock.instant(piece.times.item(-rows)))
+        rows -= len(piece)
+    return past.Window()
+
+
+class _Channel(NamedTuple):
+    """One channel's readings, without the rows in which it gave none."""
+
+    name: str
+    times: Ints
+    values: Floats
+    z: Floats
+    flagged: Flags
+    wild: Flags  # outside its range
+    fit: Fit
+
+    @property
+    def adrift(self) -> bool:
+        return len(self.times) >= 3 and bool(self.flagged[-_LATELY:].mean() > 0.5)
+
+
+def _channel(run: Run, times: Ints, place: int, spec: GaussianSpec) -> _Channel:
+    name, given = run.names.channels[place], ~np.isnan(run.measured[:, place])
+    values = run.measured[given, place]
+    z = z_scores(values, run.expected[given, place], run.expected_std[given, place])
+    low, high = np.array(spec.ranges().get(name, (None, None)), np.float64)
+    wild = (values < low) | (values > high)
+    fit = assess(np.where(wild, np.nan, z), spec.outlier_z)
+    return _Channel(name, times[given], values, z, wild | (abs(z) > spec.outlier_z), wild, fit)
+
+
+def _is_silent(channel: _Channel, snapshot: Snapshot, spec: GaussianSpec, now: int) -> bool:
+    if len(channel.times) < 3:
+        return not len(channel.times) and snapshot.session.count >= _LATELY
+    gaps = np.diff(channel.times.astype(np.float64))
+    patience = max(10 * np.median(gaps), 2 * np.quantile(gaps, 0.99), length_of(spec.hold))
+    # An old file is no silent sensor, and a count of seconds may not be a date at all.
+    live = snapshot.session.stamped or 0 < now - snapshot.newest < 30 * DAY
+    until = max(now - 60 * SECOND, snapshot.newest) if live else snapshot.newest
+    return bool(until - channel.times.item(-1) > patience > 0)
+
+
+def _misfits(channel: _Channel, learns: bool) -> Iterator[str]:
+    fit, name = channel.fit, shown(channel.name)
+    remedy = (
+        "POST to this session's /learn, with ?from= if the sensor has changed."
+        if learns
+        else "Leave measurement_std and process_std out of the model, and they will be learned."
+    )
+    if fit.size > 1.4 and fit.size_chance < _CHANCE:
+        yield (
+            f"The readings of {name} miss by {fit.size:.2g} times as much as expected, so the "
+            f"error bars are too narrow. {remedy}"
+        )
+    if fit.size < 0.5 and fit.size_chance < _CHANCE and len(np.unique(channel.values)) > _LATELY:
+        yield (
+            f"The readings of {name} miss by only {fit.size:.2g} of what is expected, so the error "
+            f"bars are too wide. {remedy}"
+        )
+    if abs(fit.bias) > 0.3 and fit.bias_chance < _CHANCE:
+        yield (
+            f"The readings of {name} are biased: they keep coming in "
+            f"{'above' if fit.bias > 0 else 'below'} what is expected. If the quantity is on the "
+            "move, use kind trend, or add acceleration. If other sensors measure it, calibrate "
+            "this one."
+        )
+    if fit.strongest > 0.2 and fit.whiteness < _CHANCE:
+        yield (
+            f"The misses of {name} follow a pattern that the model lacks, so the error bars may be "
+            "too narrow. If it cycles, add seasons; if it has momentum, use kind trend."
+            + ("" if learns else f" {remedy}")
+        )
+
+
+def _faults(channel: _Channel, verdicts: dict[str, bool], dates: bool) -> Iterator[str]:
+    name, count = shown(channel.name), len(channel.times)
+    if verdicts["disagrees"]:
+        yield (
+            f"The sensor {name} disagrees with the other sensors of its quantity. Check it, or "
+            "take it out of the model's channels."
+        )
+    if verdicts["stuck"]:
+        yield (
+            f"The sensor {name} looks stuck: its last {stuck_for(channel.values):,} readings are "
+            f"all {channel.values[-1]:g}. Check it, and delete those readings if it was."
+        )
+    if verdicts["silent"]:
+        since = (
+            f"since {time_text(channel.times.item(-1), dates)}" if count else "in the newest rows"
+        )
+        yield (
+            f"The sensor {name} is silent: it has given no reading {since}. Check the device, and "
+            "that its column has this name. If it reports only on change, give the model a hold."
+        )
+    if wild := np.count_nonzero(channel.wild):
+        yield (
+            f"{wild:,} of the newest {count:,} readings of {name} are outside its range, and are "
+            "not used. Check the sensor, or widen the range."
+        )
+    flagged = np.count_nonzero(channel.flagged) - wild
+    if flagged > max(0.02 * count, 3) and not verdicts["disagrees"]:
+        yield (
+            f"{flagged:,} of the newest {count:,} readings of {name} are outliers. If they are "
+            'spikes, check the wiring, and have "outliers":"reject" in the model. If they are real '
+            "jumps, nothing is wrong."
+        )
+
+
+def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
+    engine, spec = snapshot.engine, snapshot.engine.spec
+    assert isinstance(spec, GaussianSpec)
+    replay = past.recall(snapshot, newest_span(snapshot, view, ROWS), False, None, view, budget)[0]
+    times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
+    run = snapshot.run(replay)
+    channels = {name: _channel(run, times, j, spec) for j, name in enumerate(run.names.channels)}
+    report, findings = {}, []
+    if waiting := snapshot.waiting:
+        findings.append(WAITING)
+    for name, channel in channels.items():
+        peers = [channels[other] for other in spec.peers(name)]
+        verdicts = {
+            "stuck": spec.hold is None and not spec.may_rest and stuck_for(channel.values) > 0,
+            "silent": name not in spec.optional and _is_silent(channel, snapshot, spec, now),
+            "disagrees": channel.adrift and any(len(p.times) and not p.adrift for p in peers),
+        }
+        fit, count = channel.fit, len(channel.times)
+        report[name] = {
+            "readings": count,
+            "innovation_size": fit.size,
+            "bias": fit.bias,
+            "autocorrelation": fit.autocorrelation,
+            "whiteness": fit.whiteness,
+            "outlier_share": float(channel.flagged.mean()) if count else math.nan,
+            **verdicts,
+        }
+        findings += _faults(channel, verdicts, snapshot.dates)
+        if not (verdicts["stuck"] or verdicts["disagrees"]):
+            findings += _misfits(channel, name in engine.learners)
+    means = engine.filter.describe(snapshot.carry).mean.tolist()
+    open_states = [n for n, mean in zip(run.names.states, means, strict=False) if math.isnan(mean)]
+    if hidden := spec.unobservable():
+        findings.append(
+            f"No reading can determine {listed(hidden)}: the model is not observable. Add a sensor "
+            "that depends on those states, or take them out of the model."
+        )
+    if (lacking := [name for name in open_states if name not in hidden]) and not waiting:
+        findings.append(
+            f"The readings so far do not determine {listed(lacking)}. Post more that bear on "
+            "them, or give a prior. In a regression, drop any input that is constant or repeats "
+            "another."
+        )
+    answer = {"channels": report, "observable": not hidden, "undetermined": open_states}
+    return {**answer, "findings": findings}
