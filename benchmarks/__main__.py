@@ -1,4 +1,4 @@
-"""Prints the comparison: `python -m benchmarks [steps] [traffic] [volume]`."""
+"""Prints the comparison: `python -m benchmarks [part…]`."""
 
 import platform
 import shutil
@@ -12,8 +12,10 @@ from benchmarks.report import HEADING
 from service.settings import Settings
 from service.warmup import warm_up
 
-PARTS = ["traffic", "volume", "steps"]
-PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy jax fastapi uvicorn"
+PARTS = ["traffic", "volume", "steps", "learning", "accuracy"]
+PACKAGES = (
+    "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river jax fastapi uvicorn"
+)
 
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):

@@ -15,10 +15,10 @@ SESSIONS, CONNECTIONS = 1000, 64
 SECONDS = {"POST": 20, "GET": 5}
 
 
-def load(client, method):
+def load(client, method, seconds=None):
     """Requests a second, and the 99th percentile of latency in milliseconds."""
     script = Path(__file__).with_name("load.lua")
-    options = ["-t1", f"-c{CONNECTIONS}", f"-d{SECONDS[method]}s", "-s", script]
+    options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds or SECONDS[method]}s", "-s", script]
     command = ["wrk", *options, str(client.base_url), "--", method, str(SESSIONS)]
     rate, p99, failed = subprocess.check_output(command, text=True).split()[-3:]
     if int(failed):
@@ -26,10 +26,14 @@ def load(client, method):
     return float(rate), float(p99)
 
 
+def create(client, model):
+    for number in range(SESSIONS):
+        client.put(f"/v1/sessions/s{number}", json=model).raise_for_status()
+
+
 def exercise(server):
     with server as (_, client):
-        for number in range(SESSIONS):
-            client.put(f"/v1/sessions/s{number}", json=TREND).raise_for_status()
+        create(client, TREND)
         return *load(client, "POST"), load(client, "GET")[0]
 
 
