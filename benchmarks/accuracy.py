@@ -11,7 +11,7 @@ from benchmarks import records, signals
 from benchmarks.records import rms
 from benchmarks.report import Result
 from benchmarks.signals import score
-from tests.calls import filtered, filtered_file, numbers
+from tests.calls import S, create, filtered, filtered_file, numbers, post
 from tests.server import serving
 
 ROWS, SEEDS = 4000, 16
@@ -41,6 +41,27 @@ def simulated(client):
             f"{name}: RMSE over true noise's", span(errors, ".3f"), "1.1", 1.1 / errors.max(), 1
         )
         yield Result(f"{name}: with 1% spikes", span(spikes, ".3f"), "1.2", 1.2 / spikes.max(), 1)
+
+
+def live(client):
+    """The estimates as a device sees them: each from the readings and the learning so far."""
+    for make in (signals.level, signals.ramp, signals.seasons):
+        trials = []
+        for seed in range(SEEDS):
+            rng, rows = np.random.default_rng(200 + seed), []
+            signal = make(rng, signals.times(rng, ROWS // 2, seed % 2))
+            client.delete(S)
+            create(client, signal.model)
+            for t, y in zip(signal.t, signal.y, strict=True):
+                state = post(client, {"t": t, "y": y})["state"]
+                rows.append({"y": state["mean"]["y"], "y_std": state["std"]["y"]})
+            knowing = filtered(client, signal.model | signal.noise, signal.data)["rows"]
+            error, coverage = score(rows, signal.truth)
+            trials.append((coverage, error / score(knowing, signal.truth)[0]))
+        coverages, errors = np.transpose(trials)
+        ours = f"coverage {span(coverages, '.1%')}, RMSE {span(errors, '.3f')}"
+        margin = min(np.median(coverages) / 0.9, 1.1 / np.median(errors))
+        yield Result(f"{make.__name__}: live", ours, "medians of 90% and 1.1", margin, 1)
 
 
 def hard(client):
@@ -94,6 +115,7 @@ def others(client, folder):
 def measure(folder):
     with serving(folder / "accuracy.db") as (_, client):
         yield from simulated(client)
+        yield from live(client)
         yield from hard(client)
         if data := os.environ.get("PUBLIC_DATA"):
             yield from others(client, Path(data))

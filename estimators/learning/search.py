@@ -24,6 +24,7 @@ _DAMPING_GAIN, _RIVAL_GAIN = 3.0, 12.0
 # Log-likelihood that a rough fit may leave, and the readings under which no finer one is made: they
 # fix a variance to a digit at best, and will soon be learned from again.
 _ROUGH, _FEW = 0.01, 48
+_LARGEST = 1e280
 
 
 class Subject(NamedTuple):
@@ -32,6 +33,7 @@ class Subject(NamedTuple):
     template: Callable[[float], Template]  # by damping
     given: Noise
     order: int = 0  # of a preset: how many times its first source is summed to give a reading
+    live: bool = False  # the values are for readings yet to come, which may show more wander
 
 
 class _Search:
@@ -79,20 +81,20 @@ class _Search:
         if len(rows := self._block.observations):
             seen = np.sqrt((rows * rows).mean(axis=0))[None]
         start, pushed = np.full(len(process), np.inf), self.plain.directions * math.sqrt(self.gap)
-        with np.errstate(all="ignore"):
-            for _ in model.dynamics:
-                ample, unset = (scales / (pushed @ seen.T) ** 2).min(axis=1), start == np.inf
-                np.fmin.at(
-                    start, self.plain.sources, np.where(unset[self.plain.sources], ample, np.inf)
-                )
-                if (start < np.inf).all():
-                    break
-                pushed = pushed @ model.dynamics.T * self.gap
+        for _ in model.dynamics:
+            ample, unset = (scales / (pushed @ seen.T) ** 2).min(axis=1), start == np.inf
+            np.fmin.at(
+                start, self.plain.sources, np.where(unset[self.plain.sources], ample, np.inf)
+            )
+            if (start < np.inf).all():
+                break
+            pushed = pushed @ model.dynamics.T * self.gap
         self._unseen = start == np.inf
         start = np.where(self._unseen, 1.0, start / 10)
         caution = np.full(len(process), _SLIGHT_CAUTION)
         if self._subject.order:
-            caution[0] = max(_CAUTION * min(32 / len(self.times), 1), _SLIGHT_CAUTION / 2)
+            share = 1 if self._subject.live else min(32 / len(self.times), 1)
+            caution[0] = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
             start[1:] /= 1000
         least = np.maximum(given.resolution**2 / 12, (self._sizes * 1e-14) ** 2)
         self._floors = np.concatenate((start[process] * 1e-60, least[sensors])) + 1e-280
@@ -185,6 +187,7 @@ def _descend(cost: Callable[[float], float], start: float, least: float, most: f
         cost(start * 3.0 ** (place + (before - after) / curve / 2))
 
 
+@np.errstate(all="ignore")
 def learn(
     subject: Subject, block: Block, rival: Noise | None, check: Callable[[], None]
 ) -> Noise | None:
@@ -207,6 +210,8 @@ def learn(
         best, damping = search.damp(best) if enough and spanned else (best, 0.0)
     if enough and damping in (0, subject.given.damping):
         best = search.polish(best)
+    if not best.variances.max() < _LARGEST:
+        return None
     if rival is not None and (search.variances(rival) > 0).all():
         theirs = search.trials(rival.damping)(search.variances(rival))
         if theirs.cost < best.cost + _RIVAL_GAIN:

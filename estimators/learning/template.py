@@ -53,8 +53,8 @@ class Template(NamedTuple):
         rounding = noise.resolution**2 / 12
         sensors, blur = np.maximum(noise.sensors, rounding), rounding
         if rounding.any():
-            flicker = (sensors - rounding) / np.where(rounding > 0, rounding, 1.0)
-            blur = rounding * np.exp(-np.fmax(flicker, 0) * np.pi**2 / 3)
+            excess = np.minimum(np.fmax(sensors - rounding, 0), 100 * rounding)
+            blur = rounding * np.exp(-excess / np.maximum(rounding, 1e-300) * np.pi**2 / 3)
         measurement_cov = model.measurement_cov.copy()
         np.fill_diagonal(measurement_cov, sensors)
         added = (self.directions.T * process[self.sources]) @ self.directions

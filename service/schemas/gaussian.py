@@ -174,7 +174,7 @@ class GaussianSpec(Spec):
         for place, unit in enumerate(units):
             asked = lesson.channels.intersection(unit.channels)
             if unit.unknowns and asked:
-                subject = search.Subject(unit.template, unit.given, unit.order)
+                subject = search.Subject(unit.template, unit.given, unit.order, lesson.live)
                 rival = noises[place] if asked <= lesson.contested else None
                 if found := search.learn(subject, self.records(block, unit), rival, lesson.check):
                     noises[place] = found.or_else(noises[place])

@@ -34,6 +34,7 @@ class Lesson(NamedTuple):
     previous: Learned  # stands wherever the block teaches nothing
     channels: frozenset[str]  # only what these sensors bear on is learned
     contested: frozenset[str] = frozenset()  # and for these, only if it is clearly better
+    live: bool = False  # the values are for readings yet to come, more than for these
 
 
 def length_of(duration: Duration | None) -> int:

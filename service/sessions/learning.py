@@ -59,13 +59,16 @@ def teach(
     quotas: dict[str, int] | None = None,
     asked: frozenset[str] | None = None,
     contested: frozenset[str] = frozenset(),
+    live: bool = False,
 ) -> tuple[Engine, frozenset[str]]:
     """The engine with what the newest readings teach, and the channels that taught it."""
     if not engine.learners:
         return engine, frozenset()
     quotas = dict.fromkeys(engine.layout.channels, WINDOW) if quotas is None else quotas
     block = engine.block(_newest(engine, backward, quotas))
-    lesson = Lesson(block, budget.afford, engine.learned or {}, asked or engine.learners, contested)
+    lesson = Lesson(
+        block, budget.afford, engine.learned or {}, asked or engine.learners, contested, live
+    )
     learned, taught = engine.spec.learn(lesson)
     return engine.knowing(learned) if taught else engine, taught
 
@@ -85,8 +88,9 @@ def due(snapshot: Snapshot) -> Plan | None:
 def awaited(snapshot: Snapshot, added: int) -> Plan | None:
     """What a change should learn before it is answered, if the history is short or mostly new."""
     count = snapshot.session.count
-    short = count * snapshot.engine.filter.row_cost < _SHORT or 2 * added >= count
-    return due(snapshot) if short else None
+    if 2 * added >= count:
+        return (plan := due(snapshot)) and plan._replace(live=False)
+    return due(snapshot) if count * snapshot.engine.filter.row_cost < _SHORT else None
 
 
 def is_brief(snapshot: Snapshot) -> bool:
@@ -100,7 +104,7 @@ def is_brief(snapshot: Snapshot) -> bool:
 
 def _misfit_length(z: Floats, least: int) -> int:
     """How many of the newest innovations are likeliest to have another variance than one."""
-    squares = np.minimum(z[~np.isnan(z)][::-1] ** 2, 25.0)
+    squares = z[~np.isnan(z)][::-1].clip(-5, 5) ** 2
     lengths = np.arange(1, len(squares) + 1)
     means = np.cumsum(squares) / lengths + 1e-6
     return max(int(np.argmax(np.append(0, lengths * (means - 1 - np.log(means))))), least)
@@ -148,7 +152,9 @@ def study(
     try:
         quotas = _quotas(snapshot, plan, schedule, log)
         pieces = log.pieces(*span, backward=True)
-        engine, taught = teach(snapshot.engine, pieces, budget, quotas, plan.channels, contested)
+        engine, taught = teach(
+            snapshot.engine, pieces, budget, quotas, plan.channels, contested, plan.live
+        )
         lengths = {name: quotas[name] for name in taught}
         if engine.learned != snapshot.engine.learned:
             carry = Source(session, engine).origin(log.view)[1]

@@ -34,8 +34,9 @@ def _old_enough(old: Snapshot, now: int, view: View) -> tuple[int | None, int | 
             continue
         edge = clock.earliest(piece.times.item(young[0]))
         before = int(piece.times.searchsorted(edge))
-        through = piece.times.item(before - 1) if before else through
-        return through and min(through, edge - 1), int(born[young[0]]) + retain
+        if before or through is not None:
+            through = piece.times.item(before - 1) if before else min(through or 0, edge - 1)
+        return through, int(born[young[0]]) + retain
     return through, None
 
 

@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     channels: frozenset[str]
     misfits: frozenset[str] = frozenset()  # only from where they stopped fitting
     afresh: bool = False  # forget where behaviour changed
+    live: bool = False  # readings are coming in a few at a time
 
 
 class Schedule(NamedTuple):
@@ -58,7 +59,7 @@ class Schedule(NamedTuple):
         affordable = self.spent + count <= _ALLOWANCE * count
         for name, (readings, changes, strain) in health.items():
             mark = self.marks.get(name) or Mark()
-            if not mark.known:
+            if not mark.known or readings < LEAST_READINGS:
                 # A failed attempt replays nothing, so these can come thick and fast.
                 grown = readings > 1.125 * mark.readings or changes > 1.125 * mark.changes
                 if readings >= LEAST_READINGS and (grown or readings < mark.readings):
@@ -75,7 +76,11 @@ class Schedule(NamedTuple):
                 if way and readings >= mark.doubted + way * mark.wait:
                     misfits.add(name)
             soonest = min(soonest, max(2 * mark.readings - readings, 1))
-        return Plan(frozenset(due | misfits), frozenset(misfits)) if due or misfits else soonest
+        return (
+            Plan(frozenset(due | misfits), frozenset(misfits), live=True)
+            if due or misfits
+            else soonest
+        )
 
     def after(
         self, plan: Plan, health: dict[str, Health], taught: dict[str, int], replayed: int
