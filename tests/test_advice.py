@@ -147,3 +147,18 @@ def test_states_that_no_sensor_reveals_are_named(client):
     report = get(client, "diagnostics")
     assert (report["observable"], report["undetermined"]) == (False, ["x"])
     assert "No reading can determine 'x'" in report["findings"][0]
+
+
+def test_jumps_that_the_model_cannot_foresee_are_said(client):
+    signal = signals.square_wave(np.random.default_rng(0), np.arange(3994.0), 100)
+    create(client, LEVEL, signal.data)
+    for horizon in (10, 60):
+        assert "does not fit" in get(client, "crossing", below=1000, horizon=horizon)["findings"][0]
+    assert "has jumped 20 times" in get(client, "diagnostics")["findings"][0]
+
+
+def test_a_low_spike_makes_no_high_crossing_likely(client):
+    create(client, GIVEN, timed([*NOISE, -127]))
+    answer = get(client, "crossing", above=30, horizon=60)
+    assert (answer["probability"], len(answer["findings"])) == (0, 1), answer
+    assert "was an outlier" in answer["findings"][0]

@@ -107,3 +107,17 @@ def test_a_real_drive_has_the_receivers_speeds(client, public_data):
 )
 def test_wrong_keys_are_explained(client, keys, message):
     assert message in refused(client.put(S, json={**GPS, **keys}))
+
+
+@pytest.mark.parametrize("pace", [0.2, 1])
+def test_coarse_coordinates_keep_honest_error_bars(client, pace):
+    truth = drive(45, 7, 900, 0, pace, 0.3 * pace)
+    rows = [
+        {key: round(value, 4) for key, value in row.items()}
+        for row in drive(45, 7, 900, 0.5, pace, 0.3 * pace)
+    ]
+    answer = filtered(client, {"kind": "gps"}, rows)
+    assert answer["learned"]["resolution"] == {"lat": 1e-4, "lon": 1e-4}
+    misses = abs(numbers(answer["rows"], "lon") - numbers(truth, "lon"))
+    assert np.mean(misses < 2 * numbers(answer["rows"], "lon_std")) > 0.9
+    assert answer["state"] == filtered(client, {"kind": "gps", **answer["learned"]}, rows)["state"]

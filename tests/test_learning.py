@@ -240,14 +240,14 @@ def test_a_steady_signal_is_learned_again_only_as_it_doubles(client):
     assert lessons == [8, 16, 32, 64, 128, 256, 512]
 
 
-@pytest.mark.parametrize("std", [0.02, 10])
+@pytest.mark.parametrize("std", [0.02, 1.6, 10])
 @pytest.mark.parametrize("batch", [1, 100])
 def test_a_change_of_noise_is_learned_long_before_the_doubling(client, std, batch):
     create(client, LEVEL, noisy(1100))
     rows = noisy(400, std, 1, 1100)
     for start in range(0, 400, batch):
         post(client, rows[start : start + batch])
-    assert learned(client)["measurement_std"]["y"] == pytest.approx(std, rel=0.3)
+    assert learned(client)["measurement_std"]["y"] == pytest.approx(std, rel=0.25)
     assert_invariant(client)
 
 
@@ -332,3 +332,51 @@ def test_groups_learn_and_run_on_their_own(client):
         ("Device", [*rows, {"t": 1}], "Row 122"),
     ]:
         assert message in refused(client.post(f"/v1/filter?by={by}", json={**LEVEL, "data": data}))
+
+
+@pytest.mark.parametrize("together", [2, 50, 200])
+def test_readings_that_share_a_time_teach_the_same_noise(client, together):
+    answer = create(client, LEVEL, [row | {"t": row["t"] // together} for row in noisy(2000)])
+    assert answer["learned"]["measurement_std"]["y"] == pytest.approx(1, rel=0.05)
+    assert answer["state"]["mean"]["y"] == pytest.approx(20, abs=0.2)
+    assert get(client, "diagnostics")["findings"] == []
+
+
+@pytest.mark.parametrize("slope", [1, 2, 7])
+def test_a_rounded_ramp_has_its_resolution(client, slope):
+    y = np.rint(slope * np.arange(600) + 0.3 * np.random.default_rng(8).normal(size=600))
+    answer = create(client, TREND, timed(y.tolist()))
+    assert (answer["learned"]["resolution"], answer["outliers"]) == ({"y": 1}, 0)
+    assert answer["learned"]["measurement_std"]["y"] == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_frequent_error_code_is_no_noise(client):
+    rows = [row | {"y": -127} if row["t"] % 7 in (2, 3) else row for row in noisy(700, 0.1)]
+    answer = create(client, LEVEL, rows)
+    assert answer["state"]["mean"]["y"] == pytest.approx(20, abs=0.03)
+    assert "give a range" in get(client, "diagnostics")["findings"][0]
+
+
+def test_deleted_readings_stop_teaching(client):
+    create(client, LEVEL, noisy(300, 200) + noisy(700, 0.1, 1, 300))
+    ok(client.delete(f"{S}/measurements", params={"to": 299}), 204)
+    assert learned(client) == filtered(client, LEVEL, {"session": "s"})["learned"]
+
+
+def test_silence_under_hold_teaches_that_the_changes_are_real(client):
+    rng = np.random.default_rng(9)
+    times, values = np.cumsum(rng.uniform(600, 9000, 60)), rng.choice([16, 18, 19.5, 21], 60)
+    rows = [{"t": t, "y": y} for t, y in zip(times.tolist(), [*values[:-1], 22], strict=True)]
+    create(client, {**LEVEL, "hold": "24h"}, rows)
+    state = get(client, "state", ahead="3h")
+    assert state["mean"]["y"] == pytest.approx(22, abs=0.1)
+
+
+def test_a_state_that_only_an_unheard_channel_reads_goes_on_waiting(client):
+    model = {"kind": "linear", "transition": np.eye(3).tolist(), "observation": np.eye(3).tolist()}
+    model |= {"channels": ["y", "flat", "dead"], "prior": {"mean": 0, "std": 100}}
+    state = create(client, model, [row | {"flat": 5} for row in noisy(100)])["state"]
+    assert state["mean"] == {"x0": pytest.approx(20, abs=0.5), "x1": 5, "x2": None}
+    assert [std is None for std in state["std"].values()] == [False, True, True]
+    assert "noise of 'flat'" in get(client, "diagnostics")["findings"][0]
+    assert_invariant(client)

@@ -139,3 +139,25 @@ def test_a_slow_probe_overrules_a_move_that_only_a_fast_one_made(client):
 def test_a_probe_is_followed_once_its_rival_has_gone_silent(client):
     rows = probes([(20, 20)] * 10 + [(35, 20)] * 5 + [(35, None)] * 20)
     assert filtered(client, PROBES, rows)["state"]["mean"]["y"] == pytest.approx(35)
+
+
+def test_spikes_that_share_a_time_with_good_readings_are_no_move(client):
+    rows = [
+        {"t": t, "y": y} for t in range(5) for y in [20] * 6 + [70, 71, 72, 73] + [-9] * 4 * (t > 0)
+    ]
+    state = filtered(client, LEVEL, rows)["state"]
+    assert (state["mean"]["y"], state["std"]["y"] < 0.1) == (20, True)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("rise", [1, 300])
+def test_a_probe_that_freezes_at_a_likely_value_loses_its_vote(client, rise, apart):
+    truth = 20 + 10 * np.clip((np.arange(700) - 200) / rise, 0, 1)
+    pairs = truth[:, None] + np.random.default_rng(2).normal(size=(700, 2)) / 10
+    pairs[100:, 1] = pairs[99, 1]
+    model = {"kind": "level", "channels": PROBES["channels"]}
+    state = create(client, model, probes(pairs.tolist(), apart))["state"]
+    assert state["mean"]["y"] == pytest.approx(30, abs=0.2)
+    findings = " ".join(get(client, "diagnostics")["findings"])
+    assert "'b' looks stuck" in findings
+    assert "'a' disagrees" not in findings

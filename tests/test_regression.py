@@ -127,3 +127,13 @@ def test_lags_and_time_as_terms(client):
 )
 def test_wrong_keys_are_explained(client, keys, message):
     assert message in refused(client.put(S, json={**LINE, **keys}))
+
+
+def test_a_line_through_a_curve_learns_the_same_noise_in_any_order(client):
+    rng, x = np.random.default_rng(6), np.linspace(0, 10, 2000)
+    y = x * x + rng.normal(size=2000) / 40
+    rss = np.polyfit(x, y, 1, full=True)[1][0]
+    for order in (np.arange(2000), rng.permutation(2000)):
+        data = {"columns": {"x": x[order].tolist(), "y": y[order].tolist()}}
+        found = filtered(client, {**LINE, "measurement_std": None}, data, rows=False)["learned"]
+        assert found["measurement_std"]["y"] == pytest.approx((rss / 1998) ** 0.5, rel=1e-3)

@@ -109,3 +109,24 @@ def test_what_was_learned_outlives_its_readings(client):
         post(client, row)
     assert ok(client.get(S))["learned"] == learned
     assert get(client, "state")["count"] == 68
+    state = get(client, "state")
+    model = {"kind": "level", "channels": ["y"], "retain": "1h"}
+    replaced = ok(client.put(S, json=model, params={"replace": True}))
+    assert replaced["learned"] == learned
+    assert_close(replaced["state"], state)
+
+
+def test_a_session_keeps_rows_until_it_has_learned(client):
+    model = {"kind": "level", "channels": ["y"], "retain": 0.01}
+    create(client, model, timed([5] * 3000))
+    eventually(lambda: len(stored(client)) == 256)
+    for row in timed(RNG.normal(size=20).tolist(), start=3000):
+        post(client, row)
+    eventually(lambda: not stored(client))
+    before = get(client, "state")["mean"]["y"]
+    replaced = ok(client.put(S, json={**model, "kind": "trend"}, params={"replace": True}))
+    assert replaced["state"]["mean"] == {"y": before, "y_rate": None}
+    for row in timed(RNG.normal(size=20).tolist(), start=3020):
+        state = post(client, row)["state"]
+        time.sleep(0.04)
+    assert state["std"]["y"] > 0

@@ -17,6 +17,7 @@ from estimators.learning.template import Template
 
 # WGS 84: the equator's radius in metres, and the eccentricity squared.
 RADIUS, ECCENTRICITY = 6378137.0, 6.69437999014e-3
+DEGREE = RADIUS * np.pi / 180
 LAT, LON, SPEED, COURSE = range(4)
 # A logger that is faster than its receiver writes each fix many times. One that has not changed
 # for this long, in nanoseconds, is a receiver standing still.

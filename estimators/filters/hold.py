@@ -13,10 +13,12 @@ import numpy as np
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import entry
 from estimators.filters.adapter import Adapter, Prepared
-from estimators.filters.protocol import Block, Filter
+from estimators.filters.protocol import NEVER, Block, Filter
+from estimators.learning.series import LEAST_READINGS
 
 # A channel's notes: the standing reading's time, value and accuracy, then the gaps before it.
 _TIME, _VALUE, _STD, _GAPS, _NOTES = 0, 1, 2, 3, 7
+_MOST_LEARNED = 65_536  # rows
 
 
 @entry
@@ -63,38 +65,50 @@ def _repeats(
     return where, what
 
 
+def _filled(block: Block, notes: Floats, before: int, hold: int) -> Prepared:
+    notes, (rows, m) = notes.copy(), block.values.shape
+    given = block.times, block.values, block.stds, block.imagined
+    where, what = _repeats(notes.reshape(m, _NOTES), given, before, float(hold), block.step)
+    if not len(where):
+        return Prepared(block, notes, lambda trace: trace)
+    # Repeats of one time share a row, so that a position's two channels stay together.
+    added, place = np.unique(where[:, 0], return_inverse=True)
+    own = np.arange(rows) + added.searchsorted(block.times, "right")
+    imagined = np.ones(rows + len(added), np.bool_)
+    imagined[own] = False
+    others = np.flatnonzero(imagined)
+    imagined[own] = block.imagined if len(block.imagined) else False
+    times = np.empty(len(imagined), np.int64)
+    times[own], times[others] = block.times, added
+
+    def spread(columns: Floats, width: int) -> Floats:
+        out = np.full((len(times), width), np.nan)
+        out[own] = columns if len(columns) else np.nan
+        return out
+
+    values, stds = spread(block.values, m), spread(block.stds, m)
+    values[others[place], where[:, 1]], stds[others[place], where[:, 1]] = what.T
+    inputs = spread(block.inputs, block.inputs.shape[1])
+    filled = Block(times, values, stds, inputs, block.step, imagined)
+    return Prepared(filled, notes, lambda trace: trace.at(own))
+
+
+def with_silences(block: Block, hold: int) -> Block:
+    """The newest rows to learn from, with their repeats. Those never make up for few readings."""
+    enough = np.count_nonzero(~np.isnan(block.values), axis=0) >= LEAST_READINGS
+    block = block._replace(values=np.where(enough, block.values, np.nan)).newest(_MOST_LEARNED)
+    notes = np.full(_NOTES * len(enough), np.nan)
+    return _filled(block, notes, NEVER, hold).block.newest(_MOST_LEARNED)
+
+
 class Holding(Adapter):
     """A reading stands until its channel's next, a row with nothing measured, or `hold` ns."""
 
     def __init__(self, inner: Filter, channels: Sequence[str], hold: int) -> None:
         super().__init__(inner, {f"held {name}": _NOTES for name in channels})
-        self._hold = float(hold)
+        self._hold = hold
         # Chunks are sized by this, and a row may bring a few hundred repeats.
         self.row_cost = 4 * inner.row_cost
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
-        notes, (rows, m) = notes.copy(), block.values.shape
-        given = block.times, block.values, block.stds, block.imagined
-        where, what = _repeats(notes.reshape(m, _NOTES), given, before, self._hold, block.step)
-        if not len(where):
-            return Prepared(block, notes, lambda trace: trace)
-        # Repeats of one time share a row, so that a position's two channels stay together.
-        added, place = np.unique(where[:, 0], return_inverse=True)
-        own = np.arange(rows) + added.searchsorted(block.times, "right")
-        imagined = np.ones(rows + len(added), np.bool_)
-        imagined[own] = False
-        others = np.flatnonzero(imagined)
-        imagined[own] = block.imagined if len(block.imagined) else False
-        times = np.empty(len(imagined), np.int64)
-        times[own], times[others] = block.times, added
-
-        def spread(columns: Floats, width: int) -> Floats:
-            out = np.full((len(times), width), np.nan)
-            out[own] = columns if len(columns) else np.nan
-            return out
-
-        values, stds = spread(block.values, m), spread(block.stds, m)
-        values[others[place], where[:, 1]], stds[others[place], where[:, 1]] = what.T
-        inputs = spread(block.inputs, block.inputs.shape[1])
-        filled = Block(times, values, stds, inputs, block.step, imagined)
-        return Prepared(filled, notes, lambda trace: trace.at(own))
+        return _filled(block, notes, before, self._hold)

@@ -9,7 +9,7 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats
 from estimators.filters.kalman import passes, portable
-from estimators.filters.kalman.outliers import BLUR, DOUBT, STRAIN
+from estimators.filters.kalman.outliers import BLUR, MOVE, RUN, STRAIN
 from estimators.filters.kalman.setup import Setup, set_up
 from estimators.filters.linear_model import LinearModel, following
 from estimators.filters.protocol import (
@@ -140,10 +140,11 @@ class LinearFilter:
         return Carry(marks, numbers), trace
 
     def health(self, carry: Carry) -> list[Health]:
-        memories, found = self._opened(carry)[0].memories[:, : STRAIN + 1].tolist(), {}
-        for channels, memory in zip(self._model.channels.tolist(), memories, strict=True):
-            for channel, readings, changes, strain in zip(channels, *memory, strict=False):
-                found[channel] = Health(int(readings), int(changes), strain)
+        memories, found = self._opened(carry)[0].memories, {}
+        for channels, memory in zip(self._model.channels.tolist(), memories.tolist(), strict=True):
+            counts = zip(channels, *memory[: STRAIN + 1], memory[RUN], strict=False)
+            for channel, readings, changes, strain, run in counts:
+                found[channel] = Health(int(readings), int(changes), strain, 0 < run < MOVE)
         return [found[channel] for channel in range(self._channels)]
 
     def sample(
@@ -164,7 +165,7 @@ class LinearFilter:
         paths = {
             part: beliefs[part, MEAN, :n]
             + scatter(beliefs[part, HEAD:], beliefs[part, WEIGHTS])
-            + scatter(np.eye(n), memories[part, DOUBT] + memories[part, BLUR])
+            + scatter(np.eye(n), memories[part, BLUR])
             for part in parts
         }
         roughness = 0.0

@@ -7,6 +7,9 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 
+# Starts the label of a state that only follows its readings. No name starts with a space.
+FOLLOWING = " latest "
+
 
 class Labels(NamedTuple):
     """Names that say what each number means, whatever model it is in. Empty text means nothing."""
@@ -59,7 +62,7 @@ def following(model: LinearModel, waiting: Flags) -> tuple[LinearModel, Flags, F
     followed = np.count_nonzero(direct, axis=0) > 0
     idle, kept, known = waiting & ~followed, ~(waiting[:, None] | waiting), ~channels
     names = zip(model.labels.states, followed, idle, strict=False)
-    states = tuple("" if off else f"latest {name}" if on else name for name, on, off in names)
+    states = tuple("" if off else FOLLOWING + name if on else name for name, on, off in names)
     # A row's own H replaces this one, which must keep the states in one part.
     observation = np.where(known[:, None] | direct | model.by_row, model.observation, 0.0)
     changed = replace(

@@ -35,6 +35,12 @@ class Block(NamedTuple):
     imagined: Flags = np.empty(0, np.bool_)  # by row, those that no sensor sent; or empty
     observations: Floats = np.empty((0, 0))  # each row's own sensor row, or no rows
 
+    def at(self, rows: Ints | slice) -> "Block":
+        return Block._make(p[rows] if isinstance(p, np.ndarray) and len(p) else p for p in self)
+
+    def newest(self, count: int) -> "Block":
+        return self.at(slice(-count, None))
+
 
 class Carry(NamedTuple):
     """All that a filter remembers, as two flat arrays, so that any family's can be stored."""
@@ -88,6 +94,7 @@ class Health(NamedTuple):
     readings: int
     changes: int  # readings that differed from the one before
     strain: float  # the recent mean of z², less one
+    doubted: bool  # the newest were held back, and may yet prove to be a move
 
 
 class Draw(NamedTuple):
@@ -134,7 +141,8 @@ class Filter(Protocol):
     ) -> Iterator[Draw]:
         """Futures of weights·state: at the carry's time, then after each gap.
 
-        Gaps are in time units, or steps. The weighted states must be determined.
+        Gaps are in time units, or steps. The weighted states must be determined. Readings that
+        are held back play no part.
         """
 
     def save(self, carry: Carry) -> dict[str, Any]:

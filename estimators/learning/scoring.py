@@ -17,6 +17,7 @@ from estimators.compiled import entry
 from estimators.covariance import covariance_root
 from estimators.filters.kalman import passes
 from estimators.filters.kalman.layout import STD
+from estimators.filters.kalman.outliers import MOVE
 from estimators.filters.kalman.setup import set_up, stack
 from estimators.filters.linear import NO_MATRICES, bare_trace
 from estimators.filters.protocol import NEVER, Block
@@ -32,8 +33,9 @@ _NOTHING = 1e-7
 class Trial(NamedTuple):
     variances: Floats
     cost: float  # minus the log-likelihood
-    scored: float  # readings that fitted
-    flagged: float  # of the sensor that had the fewest
+    scored: float  # readings
+    flagged: float  # their share, less one move's, for the sensor with the least
+    moves: float  # restarts after the first few readings, for the sensor with the fewest
     step: Floats  # the relative change that scoring proposes
     promise: float  # what it should save
 
@@ -41,30 +43,25 @@ class Trial(NamedTuple):
 @entry
 def _propose(
     scores: Floats, share: float, nudge: float, floors: Floats, caution: Floats, step: Floats
-) -> tuple[float, float, float, float]:
-    """Set the step within bounds. Returns a trial's cost, scored, flagged and promise.
+) -> tuple[float, float, float, float, float]:
+    """Set the step within bounds. Returns a trial's cost, scored, flagged, moves and promise.
 
     A variance stops shrinking at `floors` times itself, or at `caution` standard errors.
     """
     p, (_, rows, m, _) = len(step), scores.shape
-    room = np.zeros((p + 4, max(p, m)))
-    information, gradient, by_error, by_size, flags = (
-        room[:p],
-        room[p],
-        room[-3],
-        room[-2],
-        room[-1],
-    )
-    cost, scored = 0.0, 0.0
+    room, cost = np.zeros((p + 7, max(p, m))), 0.0
+    information, gradient, by_error, by_size = room[:p], room[p], room[p + 1], room[p + 2]
+    flags, fits, runs, restarts = room[p + 3], room[p + 4], room[p + 5], room[p + 6]
     for t in range(rows):
         for j in range(m):
             z, size = scores[0, t, j, 0], scores[0, t, j, 1]
             if z == math.inf:
                 cost += size / 2
-                flags[j] += 1
+                flags[j], runs[j] = flags[j] + 1, runs[j] + 1
+                restarts[j] += runs[j] == MOVE and fits[j] > 16
             elif not math.isnan(z):
                 cost += (share * size + z * z) / 2
-                scored += 1
+                fits[j], runs[j] = fits[j] + 1, 0.0
                 for a in range(p):
                     dz, by_size[a] = scores[a + 1, t, j, 0] - z, scores[a + 1, t, j, 1] - size
                     if not abs(dz) < 1:
@@ -74,9 +71,12 @@ def _propose(
                     for b in range(a + 1):
                         both = by_error[a] * by_error[b] + share * by_size[a] * by_size[b] / 2
                         information[a, b] += both
-    flagged = flags[0]
+    scored, flagged, moves = 0.0, 1.0, math.inf
     for j in range(m):
-        flagged = min(flagged, flags[j])
+        if flags[j] + fits[j] > 0:
+            scored += flags[j] + fits[j]
+            flagged = min(flagged, (flags[j] - MOVE) / (flags[j] + fits[j]))
+            moves = min(moves, restarts[j])
     for a in range(p):
         step[a] = 0.0
         for b in range(a + 1):
@@ -97,7 +97,7 @@ def _propose(
         promise += saved
         if saved <= 1e-8 * promise:
             break
-    return cost, scored, flagged, promise
+    return cost, scored, flagged, moves, promise
 
 
 class Likelihood:
@@ -161,12 +161,12 @@ class Likelihood:
             passes.run(model[:], np.array([NEVER, 0, NEVER]), numbers, self._block[:], *outputs)
             >= 0
         ):
-            return Trial(variances, math.inf, 0, 0, step, 0)
+            return Trial(variances, math.inf, 0, 0, 0, step, 0)
         by_trial = scores.reshape(len(variances) + 1, -1, *scores.shape[2:])
-        cost, scored, flagged, promise = _propose(
+        cost, scored, flagged, moves, promise = _propose(
             by_trial, self._share, self._nudge, floors / variances, caution, step
         )
-        return Trial(variances, cost, scored, flagged, step, promise)
+        return Trial(variances, cost, scored, flagged, moves, step, promise)
 
 
 def climb(trial_at: Callable[[Floats], Trial], best: Trial, tolerance: float) -> Trial:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.arrays import Floats
+from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import Block
 from estimators.learning.scoring import Likelihood, Trial, climb
 from estimators.learning.series import summarise
@@ -33,7 +33,15 @@ class Subject(NamedTuple):
     template: Callable[[float], Template]  # by damping
     given: Noise
     order: int = 0  # of a preset: how many times its first source is summed to give a reading
+    keeps: bool = False  # the filter will use its outliers
     live: bool = False  # the values are for readings yet to come, which may show more wander
+
+
+def _unsorted(times: Ints) -> Ints:
+    """An order that scatters the rows of each time. In order of value, noise looks like a ramp."""
+    if (times[1:] > times[:-1]).all():
+        return np.arange(len(times))
+    return np.lexsort((np.random.default_rng(0).random(len(times)), times))
 
 
 class _Search:
@@ -44,30 +52,25 @@ class _Search:
         n, trials = len(self.plain.model.dynamics), 1 + np.isnan(np.append(*given[:2])).sum()
         # A large model learns from fewer rows, so that one pass takes a few hundredths of a second.
         most = 64 + 4 * n + int(3e7 / (trials * (15 * n + n**3 / 10 + len(given.sensors) * n)))
-        block = Block._make(
-            part[-most:] if isinstance(part, np.ndarray) else part for part in block
-        )
-        values = block.values.copy()
-        m = len(given.sensors)
+        block = block.newest(most)
+        block = block.at(_unsorted(block.times))
+        values, m = block.values, len(given.sensors)
         resolution = np.where(
             np.isnan(given.sensors), given.resolution, np.fmax(given.resolution, 0)
         )
         self.scales, self._sizes = np.full(m, np.nan), np.zeros(m)
         for column, readings in enumerate(values.T):
             rows, j = np.flatnonzero(readings == readings), column % m
-            summary = summarise(readings[rows], resolution[j])
-            resolution[j], self.scales[j] = (
-                summary.resolution,
-                np.fmax(self.scales[j], summary.variance),
-            )
+            usable, resolution[j], variance = summarise(readings[rows], resolution[j])
+            self.scales[j] = np.fmax(self.scales[j], variance)
             self._sizes[j] = max(self._sizes[j], abs(readings[rows]).max(initial=0))
-            readings[rows[~summary.usable]] = np.nan
+            readings[rows[~usable]] = np.nan
         # A sensor that has shown too little to learn from takes no part.
         self._unheard = np.isnan(self.scales) & np.isnan(given.sensors)
         values[:, np.tile(self._unheard, values.shape[1] // m)] = np.nan
         sensors = np.where(self._unheard, 1.0, given.sensors)
         self.given = given._replace(sensors=sensors, resolution=resolution)
-        self._block = block._replace(values=values)
+        self._block = block
         self.times = block.times[(values == values).any(axis=1)].astype(np.float64)
         self._unknown = np.isnan(given.process), np.isnan(sensors)
 
@@ -126,7 +129,8 @@ class _Search:
         """Roughly the best fit with the damping that is given, or with none."""
         self._trial_at = self.trials()
         best = climb(self._trial_at, self._trial_at(start), _ROUGH)
-        if self._robust and best.flagged > _MOST_FLAGGED * len(self.times) + 3:
+        # A filter that keeps its outliers never restarts, and needs the noise to follow a move.
+        if self._robust and (best.flagged > _MOST_FLAGGED or (best.moves and self._subject.keeps)):
             self._robust = False
             return self.fit(start)
         return best
@@ -166,7 +170,9 @@ class _Search:
     def noise(self, trial: Trial, damping: float) -> Noise:
         process, sensors = self.given.process.copy(), self.given.sensors.copy()
         count = np.count_nonzero(self._unknown[0])
-        process[self._unknown[0]] = trial.variances[:count] * ~self._unseen[self._unknown[0]]
+        process[self._unknown[0]] = trial.variances[:count]
+        # No reading bears on these. A regression's coefficient then has had no reason to drift.
+        process[self._unknown[0] & self._unseen] = 0.0 if self.plain.model.by_row else np.nan
         sensors[self._unknown[1]], sensors[self._unheard] = trial.variances[count:], np.nan
         return Noise(process, sensors, self.given.resolution, damping)
 
@@ -202,7 +208,7 @@ def learn(
     if not len(start) or not np.isfinite(start).all():
         return None
     best, damping = search.fit(start), subject.given.damping
-    if best.scored + best.flagged < len(start) + 2 or not math.isfinite(best.cost):
+    if best.scored < len(start) + 2 or not math.isfinite(best.cost):
         return None
     enough = len(search.times) >= _FEW
     if math.isnan(damping):

@@ -36,6 +36,11 @@ def summarise(values: Floats, resolution: float) -> Summary:
         values = values[usable]
         changes = values[1:] - values[:-1]
     ordered = np.sort(values)
+    if (code := _error_code(ordered)) is not None:
+        inner = summarise(values[values != code], resolution)
+        usable[usable] = values != code
+        usable[usable] = inner.usable
+        return inner._replace(usable=usable)
     steps = ordered[1:] - ordered[:-1]
     steps = steps[steps > 4e-16 * max(-ordered[0], ordered[-1])]
     # Two values are a switch, unless they flicker. Nothing then tells noise from signal.
@@ -49,6 +54,17 @@ def summarise(values: Floats, resolution: float) -> Summary:
     if deviation <= 1e-14 * max(-ordered[0], ordered[-1]):
         deviation = _quantile(steps, 0.5) / 1000
     return Summary(usable, resolution, deviation**2)
+
+
+def _error_code(ordered: Floats) -> float | None:
+    """A value such as −127, which comes often and lies far beyond all that the others do."""
+    often = max(len(ordered) // 20, 3)
+    for end in (ordered, ordered[::-1]):
+        if end[0] == end[often] and len(rest := end[end != end[0]]) >= max(LEAST_READINGS, often):
+            spread = abs(rest[len(rest) // 10] - rest[-1 - len(rest) // 10])
+            if 0 < 5 * spread < abs(rest[0] - end[0]):
+                return float(end[0])
+    return None
 
 
 def _runs(changes: Floats) -> Ints:
@@ -84,6 +100,13 @@ def _resolution(steps: Floats, readings: int) -> float:
     """The step of which the gaps between distinct values are multiples, if there is one."""
     step = _quantile(steps, 0.1)
     step = _quantile(steps[steps < 1.5 * step], 0.5)
+    # On a steep ramp no two values are one step apart, but two gaps differ by one.
+    between = np.diff(np.sort(steps), prepend=0.0)
+    exact = float(between[between > 1e-4 * step].min())
+    multiples = steps[steps < 1e3 * step] / exact
+    steep = len(steps) >= 8 and abs(multiples - np.rint(multiples)).max() < 1e-3
+    if steep and exact < 0.75 * step and 2 * len(steps) >= readings:
+        return float(f"{exact:.6g}")
     multiples = steps[steps < 8.5 * step] / step
     # Converted units leave steps uneven. But without many repeats, nearly even gaps are a ramp.
     repeats = 2 * len(steps) < readings

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.arrays import Floats, Ints
+from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.linear_model import LinearModel
 
 
@@ -19,9 +19,10 @@ class Noise(NamedTuple):
     damping: float = 0.0  # per time unit; zero for none
 
     def or_else(self, older: "Noise") -> "Noise":
-        """With the older values of the sensors of which nothing could be learned."""
+        """With the older values wherever nothing could be learned."""
         unheard = np.isnan(self.sensors)
         return self._replace(
+            process=np.where(np.isnan(self.process), older.process, self.process),
             sensors=np.where(unheard, older.sensors, self.sensors),
             resolution=np.where(unheard, older.resolution, self.resolution),
         )
@@ -43,8 +44,18 @@ class Template(NamedTuple):
         n = len(model.dynamics)
         return Template(model, np.eye(sources, n), np.arange(sources), np.zeros((sources, n)))
 
+    def _waiting(self, sources: Flags, deaf: bool) -> Flags:
+        """The states that unknown sources drive, or all of them if no sensor's noise is known."""
+        n, anything = len(self.model.dynamics), bool(sources.any())
+        if deaf or not anything or sources.all() or self.model.by_row or self.wide is not None:
+            return np.full(n, deaf or anything)
+        driven: Flags = np.count_nonzero(self.directions[sources[self.sources]], axis=0) > 0
+        for _ in range(n):
+            driven |= (self.model.dynamics != 0) @ driven
+        return driven
+
     def filled(self, noise: Noise) -> LinearModel:
-        """The model, which waits if its process noise, or that of all its sensors, is unknown."""
+        """The model, whose states wait as far as their noise is unknown."""
         model, unknown = self.model, np.isnan(noise.process)
         process = np.where(unknown, 0.0, noise.process)
         # Rounding to steps of Δ is an error of variance Δ²/12. Noise that flickers between steps
@@ -69,5 +80,5 @@ class Template(NamedTuple):
             prior_mean=mean,
             prior_cov=model.prior_cov + np.diag(prior),
             blur=blur,
-            waiting=np.full(len(added), unknown.any() or np.isnan(sensors).all()),
+            waiting=self._waiting(unknown, bool(np.isnan(sensors).all())),
         )

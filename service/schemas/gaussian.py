@@ -11,7 +11,7 @@ from pydantic import Field
 
 from estimators.arrays import Floats
 from estimators.filters.adapter import Bounded, outside
-from estimators.filters.hold import Holding
+from estimators.filters.hold import Holding, with_silences
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import Block, Filter
@@ -167,6 +167,8 @@ class GaussianSpec(Spec):
             block = block._replace(
                 values=np.where(outside(block.values, bounds), np.nan, block.values)
             )
+        if self.hold is not None:
+            block = with_silences(block, length_of(self.hold))
         noises = [unit.given for unit in units]
         if lesson.previous and (len(units) > 1 or lesson.contested or len(units[0].channels) > 1):
             known = cast(GaussianSpec, self.knowing(lesson.previous))
@@ -174,7 +176,9 @@ class GaussianSpec(Spec):
         for place, unit in enumerate(units):
             asked = lesson.channels.intersection(unit.channels)
             if unit.unknowns and asked:
-                subject = search.Subject(unit.template, unit.given, unit.order, lesson.live)
+                subject = search.Subject(
+                    unit.template, unit.given, unit.order, self.outliers == "keep", lesson.live
+                )
                 rival = noises[place] if asked <= lesson.contested else None
                 if found := search.learn(subject, self.records(block, unit), rival, lesson.check):
                     noises[place] = found.or_else(noises[place])

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -13,6 +13,7 @@ from estimators.filters import gps, presets
 from estimators.filters.linear_model import Labels
 from estimators.filters.protocol import Block, Filter
 from estimators.filters.seasons import Seasonal
+from estimators.learning.series import summarise
 from estimators.learning.template import Noise
 from service.errors import Invalid, listed
 from service.schemas import arrays
@@ -241,19 +242,29 @@ class Gps(Preset):
         return np.append(np.fmax(found[0], found[1]), found[2:3])
 
     def units(self) -> list[Unit]:
-        if self.process_cov is not None or self.measurement_cov is not None or self.resolution:
+        if self.process_cov is not None or self.measurement_cov is not None:
             raise Invalid("gps takes its noise as process_std and measurement_std, in metres.")
         process = self._sizes("process_std", self.process_std, _FIX) ** 2
         sensors = self._sizes("measurement_std", self.measurement_std, self.names().channels) ** 2
         damping = max(self._dampings(self.damping, list(_FIX), process.repeat(2)))
-        given = Noise(process, np.append(sensors, 1.0)[:2], np.zeros(2), damping)
+        steps = np.nan_to_num(self.sensor_noise()[1])
+        steps = np.array([steps[:2].max() * gps.DEGREE, steps[2:3].sum()])
+        given = Noise(process, np.append(sensors, 1.0)[:2], steps, damping)
         return [Unit(_FIX[:1], ("lat", "speed"), partial(gps.axis, self.unit_length), given, 2)]
 
     def learners(self) -> frozenset[str]:
         return frozenset(self.names().channels if super().learners() else ())
 
     def learn(self, lesson: Lesson) -> tuple[Learned, frozenset[str]]:
-        learned, taught = super().learn(lesson)
+        # Steps show in degrees, and no longer along the axes that the noise is learned on.
+        steps: Learned = {}
+        if self.resolution is None and math.isnan(self.units()[0].given.sensors[0]):
+            columns = (column[~np.isnan(column)] for column in lesson.block.values.T[:2])
+            found = [summarise(column, math.nan).resolution for column in columns]
+            if step := min(filter(None, found), default=0.0):
+                steps = {"resolution": dict.fromkeys(_FIX, step)}
+        learned, taught = GaussianSpec.learn(cast(Gps, self.knowing(steps)), lesson)
+        learned = learned | steps if taught else learned
         return learned, frozenset(c for c in self.names().channels if _LEADERS[c] in taught)
 
     def records(self, block: Block, unit: Unit) -> Block:

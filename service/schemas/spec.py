@@ -74,6 +74,11 @@ class Spec(Strict):
         durations = {key: length_of(getattr(self, key)) for key in ("step", "retain")}
         return self.model_dump() | durations | {"time_unit": self.unit_length}
 
+    def learns_as(self, other: "Spec") -> bool:
+        """Whether values learned for one model mean the same in the other."""
+        aside = dict.fromkeys(("retain", "prior", "range", "hold", "outliers", "outlier_z"))
+        return self.meaning() | aside == other.meaning() | aside
+
     def check(self, settings: Settings) -> None:
         """Refuse a new model that is past a limit, before it is built."""
         names = self.names()

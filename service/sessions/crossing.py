@@ -12,8 +12,9 @@ from service.errors import Invalid, listed, shown, suggestion
 from service.readings import SECOND
 from service.schemas.queries import CrossingQuery
 from service.sessions.budget import Budget
-from service.sessions.diagnostics import WAITING, newest_span
+from service.sessions.diagnostics import waiting
 from service.sessions.future import onward, placed
+from service.sessions.past import newest_span
 from service.sessions.snapshot import Snapshot, time_json
 from service.store.view import View
 
@@ -56,7 +57,7 @@ def predict_crossing(
         return answer(1.0, [0.0] * 3, [])
     if math.isnan(estimate.std[place] + ahead.std[place]):
         reason = "The readings do not yet determine where this state is going. Post more."
-        return answer(math.nan, [math.inf] * 3, [WAITING if snapshot.waiting else reason])
+        return answer(math.nan, [math.inf] * 3, waiting(snapshot) or [reason])
     unit = (clock.step or SECOND) if clock.discrete else clock.unit
     weights, rng = sign * np.eye(len(estimate.mean))[place], np.random.default_rng(0)
     times = crossing.moments(horizon / unit, engine.filter.pace * unit, clock.discrete)
@@ -72,13 +73,19 @@ def predict_crossing(
     passages = passed[np.minimum(shares * len(passed), len(passed) - 1).astype(int)] * unit
     # What is all but sure to happen early does not depend on the model any later.
     reach = int(min(horizon, max(passages[2], unit if clock.discrete else 1)))
-    findings = list(_doubts(snapshot, place, reach, view, budget))
+    probability = float(np.isfinite(passed).mean())
+    findings = list(_doubts(*_past_misses(snapshot, place, reach, view, budget), probability))
+    if any(channel.doubted for channel in engine.filter.health(carry)):
+        findings.append(
+            "The newest reading was an outlier, and plays no part here. Ask again after two more, "
+            "which will show whether it was real."
+        )
     if 3 * horizon * engine.filter.pace > 4 * crossing.MOST_STEPS:
         findings.append(
             "The horizon is so long beside the model's fastest change that brief crossings may be "
             f"missed. {_SHORTER}."
         )
-    return answer(float(np.isfinite(passed).mean()), passages.tolist(), findings)
+    return answer(probability, passages.tolist(), findings)
 
 
 def _past_misses(
@@ -106,28 +113,27 @@ def _past_misses(
             )
             found = engine.filter.describe(after)
             # A forecast and a later estimate differ by what the readings between them taught.
-            if (taught := said.std[place] ** 2 - found.std[place] ** 2) > found.std[place] ** 2:
-                misses.append((found.mean[place] - said.mean[place]) / math.sqrt(taught))
+            taught, left = said.std[place] ** 2 - found.std[place] ** 2, found.std[place] ** 2
+            miss = found.mean[place] - said.mean[place]
+            if taught > left or miss**2 > 25 * max(taught, left) > 0:
+                misses.append(min(abs(miss) / math.sqrt(max(taught, left)), 1e100))
     return misses, (newest - oldest) / reach
 
 
-def _doubts(
-    snapshot: Snapshot, place: int, reach: int, view: View, budget: Budget
-) -> Iterator[str]:
-    misses, horizons = _past_misses(snapshot, place, reach, view, budget)
+def _doubts(misses: list[float], horizons: float, probability: float) -> Iterator[str]:
     if horizons < 2:
         yield (
             "The readings cover too short a time to check the model over such a horizon, so this "
             f"assumes that things go on as they have. {_SHORTER}, or wait for more readings."
         )
-    elif len(misses) >= 4:
+    elif len(misses) >= 4 or max(misses, default=0) > 8:
         size = float(np.sqrt(np.mean(np.square(misses))))
         # Few independent horizons leave the size uncertain.
         slack = 1.5 + 3 / horizons
-        if not 1 / slack < size < slack:
+        if size > slack or (size < 1 / slack and probability > 0.01):
             wrong = "likely" if size < 1 else "unlikely"
             yield (
                 f"The model does not fit such a horizon: its past forecasts this far ahead missed "
-                f"by {size:.2g} times what it allowed for, so it makes a distant level look too "
+                f"by {size:,.1f} times what it allowed for, so it makes a distant level look too "
                 f"{wrong}. {_SHORTER}; or, if the signal cycles, add seasons with its period."
             )

@@ -10,13 +10,13 @@ from estimators.arrays import Flags, Floats, Ints
 from estimators.innovations import Fit, assess
 from estimators.learning.series import stuck_for
 from service.errors import listed, shown
-from service.readings import DAY, EARLIEST, LATEST, SECOND
+from service.readings import DAY, SECOND
 from service.schemas.gaussian import GaussianSpec
 from service.schemas.spec import length_of
 from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, z_scores
-from service.sessions.snapshot import Snapshot, Source
+from service.sessions.snapshot import Snapshot
 from service.store.view import View
 from service.tables.times import time_text
 
@@ -24,19 +24,16 @@ ROWS = 2000
 # A finding needs this p-value as well as a size that matters, so that sound data has none.
 _CHANCE = 1e-4
 _LATELY = 10  # readings
-WAITING = (
-    "There is not enough to learn the noise from yet, so there are no error bars. Post more: it "
-    "takes about eight readings, with three different values. Or give measurement_std and "
-    "process_std."
-)
 
 
-def newest_span(source: Source, view: View, rows: int) -> past.Window:
-    for piece in view.readings(source.session.id, EARLIEST, LATEST, backward=True):
-        if len(piece) >= rows:
-            return past.Window(source.engine.clock.instant(piece.times.item(-rows)))
-        rows -= len(piece)
-    return past.Window()
+def waiting(snapshot: Snapshot) -> list[str]:
+    """A finding if error bars are missing for want of readings to learn from."""
+    names = snapshot.unlearned() if snapshot.session.count else sorted(snapshot.engine.learners)
+    return [
+        f"There is not enough to learn the noise of {listed(names)} from yet, and no error bars "
+        "without it. Post more: it takes about eight readings, with three different values. Or "
+        "give measurement_std and process_std."
+    ] * bool(names)
 
 
 class _Channel(NamedTuple):
@@ -45,7 +42,7 @@ class _Channel(NamedTuple):
     name: str
     times: Ints
     values: Floats
-    z: Floats
+    expected: Floats
     flagged: Flags
     wild: Flags  # outside its range
     fit: Fit
@@ -62,12 +59,25 @@ def _channel(run: Run, times: Ints, place: int, spec: GaussianSpec) -> _Channel:
     low, high = np.array(spec.ranges().get(name, (None, None)), np.float64)
     wild = (values < low) | (values > high)
     fit = assess(np.where(wild, np.nan, z), spec.outlier_z)
-    return _Channel(name, times[given], values, z, wild | (abs(z) > spec.outlier_z), wild, fit)
+    if len(np.unique(times[given])) < 0.9 * len(values):
+        # Rows of one time go by value, which is a pattern of its own.
+        fit = Fit(fit.size, used=fit.used)
+    return _Channel(
+        name,
+        times[given],
+        values,
+        run.expected[given, place],
+        wild | (abs(z) > spec.outlier_z),
+        wild,
+        fit,
+    )
 
 
-def _is_silent(channel: _Channel, snapshot: Snapshot, spec: GaussianSpec, now: int) -> bool:
+def _is_silent(
+    channel: _Channel, snapshot: Snapshot, spec: GaussianSpec, rows: int, now: int
+) -> bool:
     if len(channel.times) < 3:
-        return not len(channel.times) and snapshot.session.count >= _LATELY
+        return not len(channel.times) and rows >= _LATELY
     gaps = np.diff(channel.times.astype(np.float64))
     patience = max(10 * np.median(gaps), 2 * np.quantile(gaps, 0.99), length_of(spec.hold))
     # An old file is no silent sensor, and a count of seconds may not be a date at all.
@@ -133,30 +143,46 @@ def _faults(channel: _Channel, verdicts: dict[str, bool], dates: bool) -> Iterat
             f"{wild:,} of the newest {count:,} readings of {name} are outside its range, and are "
             "not used. Check the sensor, or widen the range."
         )
-    flagged = np.count_nonzero(channel.flagged) - wild
-    if flagged > max(0.02 * count, 3) and not verdicts["disagrees"]:
+    flagged = channel.flagged & ~channel.wild
+    if verdicts["disagrees"]:
+        return
+    # A jump ends a run of flagged readings with one that the next stays close to.
+    steps = abs(np.diff(channel.values))
+    reach = abs(channel.values - channel.expected)[:-1]
+    jumps = np.count_nonzero(flagged[:-1] & ~channel.flagged[1:] & (steps < reach / 2))
+    if jumps >= 3:
         yield (
-            f"{flagged:,} of the newest {count:,} readings of {name} are outliers. If they are "
-            'spikes, check the wiring, and have "outliers":"reject" in the model. If they are real '
-            "jumps, nothing is wrong."
+            f"{name} has jumped {jumps:,} times in its newest {count:,} readings. The estimate "
+            "follows jumps, but forecasts and crossings do not foresee them. If they come at fixed "
+            'times, add seasons; or give "outliers":"keep" to count them as wander.'
+        )
+    if (spikes := np.count_nonzero(flagged)) > max(0.02 * count, 3) + 3 * jumps:
+        yield (
+            f"{spikes:,} of the newest {count:,} readings of {name} are outliers. Check the "
+            "wiring. If they are error codes, give a range that leaves them out; and "
+            'have "outliers":"reject" in the model.'
         )
 
 
 def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
     engine, spec = snapshot.engine, snapshot.engine.spec
     assert isinstance(spec, GaussianSpec)
-    replay = past.recall(snapshot, newest_span(snapshot, view, ROWS), False, None, view, budget)[0]
+    replay = past.recall(
+        snapshot, past.newest_span(snapshot, view, ROWS), False, None, view, budget
+    )[0]
     times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
     run = snapshot.run(replay)
     channels = {name: _channel(run, times, j, spec) for j, name in enumerate(run.names.channels)}
-    report, findings = {}, []
-    if waiting := snapshot.waiting:
-        findings.append(WAITING)
+    report, findings = {}, waiting(snapshot)
+    explained = bool(findings)
+    restless = spec.hold is None and not spec.may_rest
+    stuck = {name: restless and stuck_for(own.values) > 0 for name, own in channels.items()}
     for name, channel in channels.items():
-        peers = [channels[other] for other in spec.peers(name)]
+        peers = [channels[other] for other in spec.peers(name) if not stuck[other]]
         verdicts = {
-            "stuck": spec.hold is None and not spec.may_rest and stuck_for(channel.values) > 0,
-            "silent": name not in spec.optional and _is_silent(channel, snapshot, spec, now),
+            "stuck": stuck[name],
+            "silent": name not in spec.optional
+            and _is_silent(channel, snapshot, spec, len(times), now),
             "disagrees": channel.adrift and any(len(p.times) and not p.adrift for p in peers),
         }
         fit, count = channel.fit, len(channel.times)
@@ -179,7 +205,7 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
             f"No reading can determine {listed(hidden)}: the model is not observable. Add a sensor "
             "that depends on those states, or take them out of the model."
         )
-    if (lacking := [name for name in open_states if name not in hidden]) and not waiting:
+    if (lacking := [name for name in open_states if name not in hidden]) and not explained:
         findings.append(
             f"The readings so far do not determine {listed(lacking)}. Post more that bear on "
             "them, or give a prior. In a regression, drop any input that is constant or repeats "

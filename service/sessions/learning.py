@@ -112,7 +112,7 @@ def _misfit_length(z: Floats, least: int) -> int:
 
 def _quotas(snapshot: Snapshot, plan: Plan, schedule: Schedule, log: Log) -> dict[str, int]:
     engine, quotas = snapshot.engine, {}
-    for name, (readings, _, _) in snapshot.health().items():
+    for name, (readings, *_) in snapshot.health().items():
         mark = schedule.marks.get(name) or Mark()
         recent = mark.since and not plan.afresh and readings >= mark.readings
         quotas[name] = min(readings - mark.since, WINDOW) if recent else WINDOW * (readings > 0)

@@ -54,6 +54,14 @@ def _scan(
     return count, None
 
 
+def newest_span(source: Source, view: View, rows: int) -> Window:
+    for piece in view.readings(source.session.id, EARLIEST, LATEST, backward=True):
+        if len(piece) >= rows:
+            return Window(source.engine.clock.instant(piece.times.item(-rows)))
+        rows -= len(piece)
+    return Window()
+
+
 def _capped(window: Window, width: int) -> Window:
     """A page of a wide table has fewer rows."""
     return window._replace(limit=window.limit and min(window.limit, _PAGE_CELLS // width))

@@ -5,6 +5,7 @@ import orjson
 
 from service.readings import ARRIVED, EARLIEST, LATEST, SECOND, Readings, join
 from service.sessions.budget import Budget
+from service.sessions.past import newest_span
 from service.sessions.snapshot import Snapshot
 from service.sessions.timeline import Change
 from service.store.records import StoredBlock, Write
@@ -12,7 +13,7 @@ from service.store.view import View
 
 # A session folds at most this many times in one `retain`.
 _ROUNDS = 16
-# A session that has yet to learn keeps up to this many rows to learn from.
+# A session that has yet to learn keeps this many rows to learn from.
 _TO_LEARN_FROM = 256
 
 
@@ -43,8 +44,14 @@ def _old_enough(old: Snapshot, now: int, view: View) -> tuple[int | None, int | 
 def fold(old: Snapshot, now: int, view: View, budget: Budget) -> Change:
     engine, key, version = old.engine, old.session.id, old.session.version
     through, due = _old_enough(old, now, view)
-    if old.waiting and old.session.count < _TO_LEARN_FROM:
-        through, due = None, now + engine.retain
+    if through is not None and old.unlearned():
+        # The next post sets another look.
+        edge = engine.clock.earliest(newest_span(old, view, _TO_LEARN_FROM).first)
+        if through >= edge:
+            through, due = (
+                edge - 1 if next(view.readings(key, EARLIEST, edge - 1), None) else None,
+                None,
+            )
     due = due and min(max(due, now + engine.retain // _ROUNDS), LATEST)
     session = old.session._replace(version=version + 1, due=due)
     write = Write(session, version)

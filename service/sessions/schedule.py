@@ -14,7 +14,7 @@ from estimators.learning.series import LEAST_READINGS
 _ALLOWANCE = 64  # rows replayed for each row stored
 _REVIEW = 16  # rows between looks at the fit
 # Recent z² outside these bounds, where it should average one, asks whether other values fit better.
-_SLACK, _STRAINED = 0.1, 2.5
+_SLACK, _STRAINED = 0.1, 1.8
 _LEAST_WAIT, _MOST_WAIT = 32, 512
 
 
@@ -57,11 +57,13 @@ class Schedule(NamedTuple):
         """What is due, or else in how many rows to ask again."""
         due, misfits, soonest = set(), set(), _REVIEW
         affordable = self.spent + count <= _ALLOWANCE * count
-        for name, (readings, changes, strain) in health.items():
+        live = all(mark.readings for mark in self.marks.values())
+        for name, (readings, changes, strain, _) in health.items():
             mark = self.marks.get(name) or Mark()
             if not mark.known or readings < LEAST_READINGS:
                 # A failed attempt replays nothing, so these can come thick and fast.
-                grown = readings > 1.125 * mark.readings or changes > 1.125 * mark.changes
+                stirred = changes > mark.changes + min(mark.changes / 8, LEAST_READINGS)
+                grown = readings > 1.125 * mark.readings or (stirred and affordable)
                 if readings >= LEAST_READINGS and (grown or readings < mark.readings):
                     due.add(name)
                 soonest = min(soonest, max(LEAST_READINGS - readings, 1))
@@ -77,10 +79,16 @@ class Schedule(NamedTuple):
                     misfits.add(name)
             soonest = min(soonest, max(2 * mark.readings - readings, 1))
         return (
-            Plan(frozenset(due | misfits), frozenset(misfits), live=True)
+            Plan(frozenset(due | misfits), frozenset(misfits), live=live)
             if due or misfits
             else soonest
         )
+
+    def voided(self, count: int) -> "Schedule":
+        """After a deletion, which may have taken the readings that taught the present values."""
+        if self.spent + count > _ALLOWANCE * count:
+            return self
+        return Schedule({name: Mark(known=m.known) for name, m in self.marks.items()}, self.spent)
 
     def after(
         self, plan: Plan, health: dict[str, Health], taught: dict[str, int], replayed: int
@@ -88,7 +96,7 @@ class Schedule(NamedTuple):
         """`taught` has the channels that gave new values, and from how many of their readings."""
         marks = dict(self.marks)
         for name in plan.channels | taught.keys():
-            mark, (readings, changes, strain) = marks.get(name) or Mark(), health[name]
+            mark, (readings, changes, strain, _) = marks.get(name) or Mark(), health[name]
             if name in plan.misfits and name not in taught:
                 way = 1 if strain > 0 else -1
                 wait = min(max(2 * way * mark.wait, _LEAST_WAIT), _MOST_WAIT)

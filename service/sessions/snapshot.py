@@ -11,6 +11,7 @@ from service.readings import EARLIEST, SECOND, Readings
 from service.sessions.clock import series
 from service.sessions.columns import Run
 from service.sessions.engine import Engine, Replay
+from service.sessions.schedule import Schedule
 from service.store.records import Session, StoredBlock
 from service.store.view import View
 from service.tables.intake import Intake
@@ -73,12 +74,17 @@ class Snapshot(Source):
             self._state = state_json(self.engine, self.carry, self.dates)
         return self._state
 
-    @property
-    def waiting(self) -> bool:
-        """Whether there are no error bars, for want of learned noise."""
-        if not self.engine.learners or self.engine.learned is not None:
-            return False
-        return bool(np.isnan(self.engine.filter.describe(self.carry).std).all())
+    def unlearned(self) -> list[str]:
+        """The channels that have readings, but too few or too flat to learn from yet."""
+        marks = Schedule.parse(self.session.schedule).marks
+        heard = [name for name, health in self.health().items() if health.readings]
+        given = (
+            self.engine.learned is None
+            and not np.isnan(self.engine.filter.describe(self.carry).std).any()
+        )
+        return (
+            [] if given else [name for name in heard if not (name in marks and marks[name].known)]
+        )
 
     def health(self) -> dict[str, Health]:
         """Of each channel that the model learns from."""

@@ -64,11 +64,14 @@ def reopen(source: Source, view: View, budget: Budget) -> Change:
 
 def replace_model(old: Snapshot, engine: Engine, now: int, view: View, budget: Budget) -> Added:
     budget.afford(old.session.count * engine.filter.row_cost)
+    # The readings that taught the old values may be gone, so they stay if they still apply.
+    inherits = old.session.folded is not None and engine.spec.learns_as(old.engine.spec)
+    engine = engine.knowing(old.engine.learned) if inherits else engine
     session = old.session._replace(
         version=old.session.version + 1,
         model=engine.text,
-        learned=None,
-        schedule=None,
+        learned=engine.learned_text,
+        schedule=old.session.schedule if inherits else None,
         due=min(now + engine.retain, LATEST) if engine.retain else None,
     )
     log = Log(view, session.id)
@@ -176,6 +179,9 @@ def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> 
             new.session._replace(learned=None, schedule=None),
         )
         new = Snapshot(session, engine, engine.filter.start())
+    elif new.session.schedule is not None:
+        schedule = Schedule.parse(new.session.schedule).voided(new.session.count)
+        new = replace(new, session=new.session._replace(schedule=schedule.text()))
     write = write._replace(session=new.session, fold="" if unfolds else None)
     return added._replace(change=Change(new, write))
 

@@ -13,26 +13,30 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
 from estimators.filters.kalman.layout import (
-    ERROR,
-    EXPECTED,
     NOISE,
     NORMALIZER,
     PRECISION,
     QUANTITY,
-    READING,
     SHARE,
-    SPREAD,
-    STD,
     SURPRISE,
     Journal,
     Model,
-    Sensors,
     Work,
     dynamics_of,
     record,
     sensors_of,
 )
 from estimators.filters.kalman.outliers import BLUR, DOUBT, RUN, flag_dissent, judge, note
+from estimators.filters.kalman.sensing import (
+    LOG_TWO_PI,
+    charge_flagged,
+    contradicts,
+    factor_noise,
+    gather,
+    score,
+    spread_of,
+    take,
+)
 from estimators.filters.protocol import NEVER, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
@@ -49,26 +53,16 @@ from estimators.gaussian.belief import (
     sees_unknown,
     update,
     update_unknown,
-    variance_along,
     widen,
 )
 from estimators.gaussian.evidence import decorrelate
 from estimators.gaussian.factor import (
-    TINY,
-    Factor,
-    Scratch,
     copy_factor,
     same_to_rounding,
-    transform,
-    triangularize_singular,
-    variances,
 )
-from estimators.gaussian.rows import add, clear, combine, copy, copy_rows, dot, magnitude
+from estimators.gaussian.rows import add, clear, copy, copy_rows
 from estimators.gaussian.transition import Dynamics, span_gap
 
-LOG_TWO_PI = math.log(2 * math.pi)
-# An exact reading agrees with an exact belief if they differ by less than this share.
-AGREEMENT = 1e-9
 VAST = 1e250
 
 
@@ -105,106 +99,6 @@ def _drive(
 
 
 @inline
-def _sensor_variance(sensors: Sensors, block: Block, t: int, j: int) -> float:
-    std = sensors.traits[STD, j]
-    if len(block.stds) and not math.isnan(block.stds[t, sensors.channels[j]]):
-        std = block.stds[t, sensors.channels[j]]
-    return 0.0 if std * std <= TINY else float(std * std)
-
-
-@inline
-def _take(sensors: Sensors, block: Block, t: int, work: Work, n: int, m: int) -> bool:
-    """Note row t's readings and their noise, and say if they came as the last row's did."""
-    alike = not len(block.observations)
-    if not alike:
-        for i in range(n):
-            work.observation[0, i] = work.transposed[i, 0] = block.observations[t, i]
-    for j in range(m):
-        y, r = block.values[t, sensors.channels[j]], _sensor_variance(sensors, block, t, j)
-        if math.isnan(y) or math.isnan(r):
-            r = -1.0
-        alike &= r == work.by_channel[NOISE, j]
-        work.by_channel[READING, j], work.by_channel[NOISE, j] = y, r
-    return alike
-
-
-@inline
-def _gather(sensors: Sensors, work: Work, n: int, m: int) -> int:
-    """Collect the readings that are to be used, and count them.
-
-    The last channel goes first, so that `decorrelate` conditions each on the channels before it.
-    """
-    count = 0
-    for j in range(m - 1, -1, -1):
-        r = work.by_channel[NOISE, j]
-        if r >= 0:
-            copy(work.evidence.sensors[count], sensors.observation[j], n)
-            work.evidence.values[count] = work.by_channel[READING, j]
-            work.evidence.variances[count] = r
-            count += 1
-    return count
-
-
-@kernel
-def _factor_noise(
-    out: Factor, correlation: Floats, noise: Floats, scratch: Scratch, m: int
-) -> None:
-    """Factor the noise of the readings present. A row's own accuracy keeps the correlation."""
-    for k in range(len(correlation)):
-        clear(scratch.stack[k], m)
-        scratch.weights[k] = 1.0
-    count = 0
-    for j in range(m - 1, -1, -1):
-        if noise[j] >= 0:
-            for k in range(len(correlation)):
-                scratch.stack[k, count] = correlation[k, j] * math.sqrt(noise[j])
-            scratch.floor[count] = noise[j]
-            count += 1
-    triangularize_singular(out, scratch, len(correlation), count)
-
-
-@inline
-def _score(
-    belief: Belief,
-    memory: Floats,
-    sensors: Sensors,
-    block: Block,
-    t: int,
-    trace: Trace,
-    work: Work,
-    n: int,
-    m: int,
-) -> bool:
-    """Compare row t with the prediction, on the original channels and before any update.
-
-    Says whether a reading is flagged.
-    """
-    by_channel, flagged = work.by_channel, False
-    combine(by_channel[EXPECTED], belief.mean, sensors.transposed, n, m)
-    for j in range(m):
-        channel, h = sensors.channels[j], sensors.observation[j]
-        expected, spread = by_channel[EXPECTED, j], by_channel[SPREAD, j]
-        r = _sensor_variance(sensors, block, t, j)
-        unscored = sensors.traits[SHARE, j] == 0 or (
-            belief.tally[UNSCORED] > 0 and not math.isnan(by_channel[READING, j])
-        )
-        if unscored or (rank(belief) > 0 and sees_unknown(belief, h, n)):
-            expected = spread = np.nan
-        e = by_channel[ERROR, j] = by_channel[READING, j] - expected
-        by_channel[SURPRISE, j] = e * e / (spread + r) if spread + r > 0 else np.nan
-        flagged |= by_channel[SURPRISE, j] > sensors.gate
-        if len(trace.expected):
-            if len(block.imagined) and block.imagined[t]:
-                for i in range(n):
-                    spread += memory[DOUBT, i] * h[i] * h[i]
-            trace.expected[t, channel] = expected
-            trace.expected_std[t, channel] = math.sqrt(spread + r)
-            if trace.extra.shape[1]:
-                trace.extra[t, channel] = math.sqrt(spread)
-    return flagged
-
-
-@inline
 def _unsettled(memory: Floats, m: int) -> bool:
     found = False
     for j in range(m):
@@ -216,40 +110,6 @@ def _unsettled(memory: Floats, m: int) -> bool:
 def _set_margin(memory: Floats, work: Work, n: int) -> None:
     copy(work.margin, memory[BLUR], n)
     add(work.margin, memory[DOUBT], 1.0, n)
-
-
-@kernel
-def _charge_flagged(scores: Floats, by_channel: Floats, gate: float, m: int) -> None:
-    """A flagged reading is scored by a tail that falls as 1/|e| from the gate.
-
-    That leaves the noise no reason to grow for it, and none to shrink until all are flagged.
-    """
-    for j in range(m):
-        if by_channel[SURPRISE, j] > gate:
-            size = 2 * math.log(abs(by_channel[ERROR, j]))
-            scores[j, 0], scores[j, 1] = math.inf, LOG_TWO_PI + size + gate - math.log(gate)
-
-
-@inline
-def _spread(belief: Belief, sensors: Sensors, work: Work, n: int, m: int) -> None:
-    """Work out the predicted variance of what each channel measures."""
-    transform(work.scratch.stack, belief.factor.directions, sensors.transposed, n, m)
-    variances(work.by_channel[SPREAD], work.scratch.stack, belief.factor.weights, n, m)
-    for j in range(m):
-        if work.by_channel[NOISE, j] == 0:
-            h = sensors.observation[j]
-            work.by_channel[SPREAD, j] = variance_along(belief, h, work.scratch, n)
-
-
-@kernel
-def _contradicts(h: Floats, y: float, mean: Floats, sensors: Sensors, row: Floats, n: int) -> bool:
-    size = abs(y) + magnitude(h, mean, n)
-    if len(sensors.correlation):
-        # Then y is a difference of readings, and has their rounding error.
-        for channel in sensors.channels:
-            if channel >= 0 and abs(row[channel]) > size:
-                size = abs(row[channel])
-    return abs(y - dot(h, mean, n)) > AGREEMENT * size
 
 
 @inline
@@ -293,7 +153,7 @@ def filter_part(
     _set_margin(memory, work, n)
     for t in range(len(block.times)):
         gap, time = _gap(model, block, before, block.times[t]), float(block.times[t])
-        repeat = _take(sensors, block, t, work, n, m) and steady and gap == spanned
+        repeat = take(sensors, block, t, work, n, m) and steady and gap == spanned
         if gap > 0 and gap != spanned:
             span_gap(work.stepper, dynamics, gap, scratch, n)
             spanned = gap
@@ -313,10 +173,10 @@ def filter_part(
                     # every later one too, and so wide a belief says nothing anyway.
                     forget(belief, n)
                     gap, steady = math.inf, False
-                _spread(belief, sensors, work, n, m)
-            flagged = _score(belief, memory, sensors, block, t, trace, work, n, m)
+                spread_of(belief, sensors, work, n, m)
+            flagged = score(belief, memory, sensors, block, t, trace, work, n, m)
             if model.peers:
-                flagged |= flag_dissent(memory, by_channel, kin, sensors.gate, m)
+                flagged |= flag_dissent(memory, by_channel, kin, time, sensors.gate, m)
             disputed = model.rejects and (flagged or _unsettled(memory, m))
             if not (repeat and disputed):
                 break
@@ -324,7 +184,7 @@ def filter_part(
         if flagged:
             trace.outlier[t] = True
             if len(scores):
-                _charge_flagged(scores[part, t], by_channel, sensors.gate, m)
+                charge_flagged(scores[part, t], by_channel, sensors.gate, m)
         kicked = False
         if disputed:
             steady = False
@@ -335,10 +195,10 @@ def filter_part(
         if model.watched:
             stored = not (len(block.imagined) and block.imagined[t])
             note(memory, by_channel, time, stored, sensors.gate, m)
-        count = _gather(sensors, work, n, m)
+        count = gather(sensors, work, n, m)
         if count > 1 and len(sensors.correlation):
             if not repeat:
-                _factor_noise(work.noise, sensors.correlation, by_channel[NOISE], scratch, m)
+                factor_noise(work.noise, sensors.correlation, by_channel[NOISE], scratch, m)
             decorrelate(evidence, count, work.noise, n)
         channel = -1
         for j in range(count - 1, -1, -1):
@@ -348,7 +208,7 @@ def filter_part(
             h, y = evidence.sensors[j], evidence.values[j]
             useful, spent = (True, False) if repeat else _weigh(belief, j, work, n)
             if not useful:
-                trace.outlier[t] |= _contradicts(h, y, belief.mean, sensors, block.values[t], n)
+                trace.outlier[t] |= contradicts(h, y, belief.mean, sensors, block.values[t], n)
                 steady = False
                 continue
             r, precision = evidence.variances[j], by_channel[PRECISION, j]

@@ -31,7 +31,8 @@ BY_SENSOR = (
     "changes",  # readings that differed from the one before
     "strain",  # a running mean of z² − 1, capped so that spikes count for little
     "last",
-    "run",  # flagged readings in a row
+    "same",  # repeats of it in a row
+    "run",  # times in a row with only flagged readings
     "miss",  # of the newest of them
     "since",  # when they began
     "fitted",  # when a reading was last used
@@ -43,15 +44,16 @@ BY_SENSOR = (
     "calm",  # readings that have fitted since
     "strikes",  # moves in a row that did not settle the matter
 )
-READINGS, CHANGES, STRAIN, LAST, RUN, MISS, SINCE, FITTED = range(8)
-SEEN, PACE, SCORE, JUMP, HELD, CALM, STRIKES = range(8, 15)
+READINGS, CHANGES, STRAIN, LAST, SAME, RUN, MISS, SINCE, FITTED = range(9)
+SEEN, PACE, SCORE, JUMP, HELD, CALM, STRIKES = range(9, 16)
 # Then by state, what is added to the reported variance: for held readings, and for all time.
-DOUBT, BLUR, MEMORY = 15, 16, 17
+DOUBT, BLUR, MEMORY = 16, 17, 18
 
 MOVE = 3  # flagged readings in a row that make a move, and the score that follows one at once
 MOST_SCORE = 10
 RETURN_WITHIN = 10  # readings
 SILENT_AFTER = 10  # gaps
+FROZEN_AFTER = 20  # repeats
 VAGUE, WIDEST = 1e6, 1e200
 
 
@@ -65,7 +67,9 @@ def note(
         if math.isnan(y):
             continue
         if stored:
-            memory[CHANGES, j] += memory[READINGS, j] > 0 and y != memory[LAST, j]
+            changed = y != memory[LAST, j]
+            memory[CHANGES, j] += memory[READINGS, j] > 0 and changed
+            memory[SAME, j] = 0.0 if changed else memory[SAME, j] + 1
             if surprise >= 0:
                 memory[STRAIN, j] += (min(surprise, 9.0) - 1 - memory[STRAIN, j]) / 64
         if memory[READINGS, j] > 0 and time > memory[SEEN, j]:
@@ -85,10 +89,36 @@ def _agree(by_channel: Floats, j: int, k: int, gate: float) -> bool:
     return bool(r >= 0 and s >= 0 and apart <= gate * (r + s))
 
 
+@inline
+def _frozen(memory: Floats, j: int) -> bool:
+    """Whether a sensor whose readings mostly differed has stopped changing."""
+    same, changes = memory[SAME, j], memory[CHANGES, j]
+    return bool(same >= FROZEN_AFTER and 2 * changes >= max(memory[READINGS, j] - same, 16))
+
+
+@inline
+def _live(memory: Floats, by_channel: Floats, j: int, k: int, time: float) -> bool:
+    """Whether k is in this row, or has been heard lately by its own pace or by j's."""
+    patience = SILENT_AFTER * max(memory[PACE, k], memory[PACE, j])
+    recent = memory[READINGS, k] > 0 and time - memory[SEEN, k] <= patience
+    return bool(by_channel[NOISE, k] >= 0 or recent)
+
+
 @kernel
-def flag_dissent(memory: Floats, by_channel: Floats, kin: Floats, gate: float, m: int) -> bool:
-    """Flag readings that a vague prediction allows, but their quantity's other sensors do not."""
+def flag_dissent(
+    memory: Floats, by_channel: Floats, kin: Floats, time: float, gate: float, m: int
+) -> bool:
+    """Flag what the prediction allows, but the quantity's other sensors show to be wrong.
+
+    That is a reading far from theirs, or one from a sensor that has frozen while they have not.
+    """
     found = False
+    for j in range(m):
+        repeated = by_channel[NOISE, j] >= 0 and by_channel[READING, j] == memory[LAST, j]
+        for k in range(m if repeated and _frozen(memory, j) else 0):
+            working = memory[SAME, k] < FROZEN_AFTER and _live(memory, by_channel, j, k, time)
+            if kin[k] == kin[j] and working and by_channel[SURPRISE, j] >= 0:
+                by_channel[SURPRISE, j], found = max(by_channel[SURPRISE, j], 2 * gate), True
     for first in range(m):
         leader, best = -1, (0, 0.0, 0.0)
         for j in range(first, m):
@@ -117,15 +147,20 @@ def _backs(memory: Floats, j: int, k: int) -> bool:
 
 @kernel
 def _majority(memory: Floats, by_channel: Floats, kin: Floats, j: int, time: float, m: int) -> int:
-    """Sensors that miss as j does, less those that have fitted since it began to."""
+    """Sensors that miss as j does, less those that have fitted since it began to.
+
+    A frozen sensor has no vote against a working one.
+    """
     votes = 1
     for k in range(m):
-        patience = SILENT_AFTER * max(memory[PACE, k], memory[PACE, j])
-        present = by_channel[NOISE, k] >= 0
-        if k != j and kin[k] == kin[j] and (present or time - memory[SEEN, k] <= patience):
+        if k != j and kin[k] == kin[j] and _live(memory, by_channel, j, k, time):
+            if _frozen(memory, j) and memory[SAME, k] < FROZEN_AFTER:
+                return 0
             if _backs(memory, j, k):
                 votes += 1
-            elif memory[READINGS, k] + present > 0 and memory[FITTED, k] >= memory[SINCE, j]:
+            elif _frozen(memory, k) and memory[SAME, j] < FROZEN_AFTER:
+                continue
+            elif memory[FITTED, k] >= memory[SINCE, j]:
                 votes -= 1
     return votes
 
@@ -169,10 +204,10 @@ def _move(
     for k in range(m):
         if kin[k] != kin[j]:
             continue
-        joins = _agree(by_channel, j, k, gate)
-        if joins:
+        outvoted = memory[RUN, k] >= MOVE and not _backs(memory, j, k)
+        if _agree(by_channel, j, k, gate):
             memory[RUN, k], memory[FITTED, k] = 0.0, time
-        elif by_channel[NOISE, k] >= 0 or (back and memory[HELD, j] == 0):
+        elif by_channel[NOISE, k] >= 0 or (back and memory[HELD, j] == 0) or outvoted:
             memory[RUN, k], memory[SINCE, k] = MOVE, time
             memory[MISS, k] = (memory[MISS, k] if by_channel[NOISE, k] >= 0 else 0.0) - miss
         else:
@@ -222,9 +257,14 @@ def judge(
         if by_channel[NOISE, j] < 0:
             continue
         if by_channel[SURPRISE, j] > gate:
-            memory[SINCE, j] = memory[SINCE, j] if memory[RUN, j] else time
-            memory[RUN, j] += 1
-            memory[MISS, j] = by_channel[ERROR, j]
+            # Rows of one time come in order of value, so its spikes are always in a row.
+            again = memory[READINGS, j] > 0 and memory[SEEN, j] == time
+            if not (again and memory[FITTED, j] == time):
+                memory[SINCE, j] = memory[SINCE, j] if memory[RUN, j] else time
+                memory[RUN, j] += not again
+                memory[MISS, j] = by_channel[ERROR, j]
+            else:
+                by_channel[NOISE, j] = -1.0
         else:
             if 0 < memory[RUN, j] < MOVE:
                 memory[SCORE, j] = max(memory[SCORE, j] - 1, -MOST_SCORE)

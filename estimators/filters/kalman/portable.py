@@ -13,7 +13,7 @@ from estimators.arrays import Floats
 from estimators.covariance import covariance_root
 from estimators.filters.kalman.outliers import BY_SENSOR, DOUBT
 from estimators.filters.kalman.setup import Setup, belief_of
-from estimators.filters.linear_model import LinearModel
+from estimators.filters.linear_model import FOLLOWING, LinearModel
 from estimators.gaussian.belief import HEAD, LIKELIHOOD, MEAN, TALLY, UNKNOWN, UNSCORED, WEIGHTS
 
 
@@ -60,7 +60,9 @@ def from_names(model: LinearModel, start: Setup, saved: dict[str, Any]) -> tuple
 
 def _belief(model: LinearModel, own: slice, parts: list[dict[str, Any]], memory: Floats) -> Floats:
     states = model.labels.states[own]
-    places = {name: place for place, name in enumerate(states) if name}
+    # A state that waits for its noise starts from the estimate, until it has a reading to follow.
+    places = {name.removeprefix(FOLLOWING): place for place, name in enumerate(states) if name}
+    places |= {name: place for place, name in enumerate(states) if name}
     mean, rows = model.prior_mean[own].copy(), [covariance_root(model.prior_cov[own, own])]
     same, unscored = None, model.unscored
     for part in parts:
