@@ -143,6 +143,9 @@ def test_the_estimate_never_loses_a_failing_machine(client, public_data):
 
 
 def test_flat_data_does_not_learn_zero_noise(client):
+    assert filtered(client, {**LEVEL, "resolution": 1e-30}, timed([5] * 9))["state"]["mean"] == {
+        "y": 5
+    }
     create(client, {**LEVEL, "resolution": 0.5}, timed([21.5] * 200))
     assert learned(client)["measurement_std"]["y"] ** 2 >= 0.5**2 / 12 * (1 - 1e-12)
     assert post(client, {"t": 200, "y": 22.0})["outliers"] == 0

@@ -51,7 +51,7 @@ def summarise(values: Floats, resolution: float) -> Summary:
     # The 70% point of |change| is 1.47 standard deviations of a reading, and ignores spikes.
     spread = abs(changes - _quantile(changes, 0.5))
     deviation = max(_quantile(spread, 0.7) / 1.47, resolution / 2)
-    if deviation <= 1e-14 * max(-ordered[0], ordered[-1]):
+    if len(steps) and deviation <= 1e-14 * max(-ordered[0], ordered[-1]):
         deviation = _quantile(steps, 0.5) / 1000
     return Summary(usable, resolution, deviation**2)
 

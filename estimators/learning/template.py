@@ -61,7 +61,7 @@ class Template(NamedTuple):
         # Rounding to steps of Δ is an error of variance Δ²/12. Noise that flickers between steps
         # lets an average see through it, and sooner the larger it is (Widrow and Kollár,
         # Quantization Noise, 2008).
-        rounding = noise.resolution**2 / 12
+        rounding = np.minimum(noise.resolution, 1e150) ** 2 / 12
         sensors, blur = np.maximum(noise.sensors, rounding), rounding
         if rounding.any():
             excess = np.minimum(np.fmax(sensors - rounding, 0), 100 * rounding)

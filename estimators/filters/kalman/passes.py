@@ -93,14 +93,16 @@ def run(
 
 @kernel
 def _mark(marks: Ints, block: Block) -> None:
-    for t in range(len(block.times)):
-        marks[TIME] = block.times[t]
-        if not (len(block.imagined) and block.imagined[t]):
-            marks[COUNT] += 1
-            for j in range(block.values.shape[1]):
-                if not math.isnan(block.values[t, j]):
-                    marks[LAST_MEASURED] = block.times[t]
-                    break
+    marks[COUNT] += len(block.times)
+    for imagined in block.imagined:
+        marks[COUNT] -= imagined
+    if len(block.times):
+        marks[TIME] = block.times[-1]
+    for t in range(len(block.times) - 1, -1, -1):
+        for value in block.values[t]:
+            if not (math.isnan(value) or (len(block.imagined) and block.imagined[t])):
+                marks[LAST_MEASURED] = block.times[t]
+                return
 
 
 @entry
