@@ -14,6 +14,13 @@ from benchmarks import signals, traffic
 from benchmarks.report import Result, seconds
 from benchmarks.signals import LEVEL, TREND
 from benchmarks.volume import MILLION, START, arrow, send
+from estimators.learning.search import WINDOW
+from service.readings import Readings
+from service.schemas.models import parse_spec
+from service.sessions.budget import Budget
+from service.sessions.engine import Engine
+from service.sessions.learning import teach
+from service.settings import Settings
 from service.tables.formats import ARROW, CSV
 from tests.server import serving
 
@@ -76,7 +83,16 @@ def regression(client):
     body = arrow(inputs.with_columns(y=y))
     parts = {"spec": (None, json.dumps(model)), "data": ("data.arrow", body, ARROW)}
     filtering = partial(client.post, "/v1/filter?rows=false", files=parts)
+    engine = Engine(parse_spec(model))
+    readings = Readings(np.arange(rows), (*inputs.columns, "y"), np.column_stack((inputs, y)))
+
+    def in_memory():
+        budget = Budget(Settings())
+        taught = teach(engine, [readings[-WINDOW - 1 :]], budget)[0]
+        taught.replay(taught.filter.start(), [readings], budget)
+
     for what, taken in [
+        ("in memory, as River", median(seconds(in_memory) for _ in range(3))),
         ("`/v1/filter`", median(seconds(lambda: filtering().raise_for_status()) for _ in range(3))),
         ("a session, on disk", uploading(client, model, body, ARROW, 3)[0]),
     ]:

@@ -62,7 +62,7 @@ class Readings:
 
     def select(self, names: tuple[str, ...]) -> Floats:
         if names == self.names:
-            return self.values
+            return np.ascontiguousarray(self.values)
         selected = np.empty((len(self), len(names)))
         for place, name in enumerate(names):
             present = name in self.names

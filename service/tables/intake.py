@@ -52,7 +52,8 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
             "Map a column with ?rename=theirs:ours."
         )
     names = tuple(name for name in layout.names if name in found)
-    values, skip, skipped = np.empty((table.rows, len(names))), options.bad_values == "skip", 0
+    # By column, since that is how a table is read. Rows come together later, a chunk at a time.
+    values, skip, skipped = np.empty((len(names), table.rows)).T, options.bad_values == "skip", 0
     for place, name in enumerate(names):
         heading, column = found[name]
         least = 0.0 if name in layout.stds else -math.inf

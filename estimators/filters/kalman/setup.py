@@ -39,8 +39,7 @@ def stack(matrices: Sequence[Floats]) -> Floats:
     width = _width(max(matrix.shape[1] for matrix in matrices))
     shape = (len(matrices), max(map(len, matrices)), width)
     room = np.zeros(math.prod(shape) + LANES)
-    if width > LANES:
-        room = room[-(room.ctypes.data // 8) % LANES :]
+    room = room[-(room.ctypes.data // 8) % LANES :]
     stacked = room[: math.prod(shape)].reshape(shape)
     for place, matrix in enumerate(matrices):
         stacked[place, : len(matrix), : matrix.shape[1]] = matrix
