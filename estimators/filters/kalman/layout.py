@@ -65,6 +65,7 @@ class Sensors(NamedTuple):
     traits: Floats
     correlation: Floats
     gate: float
+    watched: bool
 
 
 class Work(NamedTuple):
@@ -166,6 +167,7 @@ def sensors_of(model: Model, part: int, work: Work, by_row: bool) -> Sensors:
         model.traits[part],
         model.correlation[part],
         model.gate,
+        model.watched,
     )
 
 

@@ -126,9 +126,12 @@ def score(
         )
         if unscored or (rank(belief) > 0 and sees_unknown(belief, h, n)):
             expected = spread = np.nan
-        e = by_channel[ERROR, j] = by_channel[READING, j] - expected
-        by_channel[SURPRISE, j] = e * e / (spread + r) if spread + r > 0 else np.nan
-        flagged |= by_channel[SURPRISE, j] > sensors.gate
+        e, s = by_channel[READING, j] - expected, spread + r
+        if sensors.watched:
+            by_channel[ERROR, j], by_channel[SURPRISE, j] = e, e * e / s if s > 0 else np.nan
+            flagged |= by_channel[SURPRISE, j] > sensors.gate
+        else:
+            flagged |= e * e > sensors.gate * s > 0
         if len(trace.expected):
             if len(block.imagined) and block.imagined[t]:
                 for i in range(n):
