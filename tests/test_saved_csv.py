@@ -63,6 +63,7 @@ def test_a_saved_file_gives_the_clean_files_readings(client, text):
     [
         ("t,y\n1,1.234\n2,2.345", [1.234, 2.345]),
         ("t\ty\n1\t1.234\n2\t2.345", [1.234, 2.345]),
+        ("t;y\n1;1,234", [1.234]),
         ("t;y\n1;1,234\n2;0,345", [1.234, 0.345]),
         ("t;y;z\n1;1,234;0,5", [1.234]),
         ("t;y;z\n1;1.234;0,5", [1234]),
@@ -88,7 +89,6 @@ def test_the_rest_of_the_file_settles_a_cell(client, text, values):
     ("text", "message"),
     [
         ('t,y\n1,5\n2,"1,234"', "Row 2, column 'y': '1,234' has a mark that could"),
-        ("t;y\n1;1,234", "decimals or thousands"),
         ("t;y\n1;1.234", "decimals or thousands"),
         ("t;y;z\n1;1,234;0.5", "decimals or thousands"),
         ('t,y\n1,1.234\n2,"1,5"', "decimals or thousands"),
@@ -113,8 +113,8 @@ def test_a_doubtful_file_is_explained(client, text, message):
 @pytest.mark.parametrize(("decimal", "value"), [("comma", 1.234), ("point", 1234)])
 def test_the_decimal_mark_can_be_given(client, decimal, value):
     create(client, LEVEL)
-    assert f"?decimal={decimal}" in refused(upload(client, "t;y\n1;1,234"))
-    ok(upload(client, "t;y\n1;1,234", decimal=decimal))
+    assert f"?decimal={decimal}" in refused(upload(client, "t\ty\n1\t1,234"))
+    ok(upload(client, "t\ty\n1\t1,234", decimal=decimal))
     assert stored(client) == [(1, value)]
 
 

@@ -69,6 +69,9 @@ class Decimals:
         points, commas = (cells.str.contains(mark, literal=True).any() for mark in ".,")
         if not commas and "," not in marks and separator != ";":
             return "."
+        # A spreadsheet writes semicolons because the comma is its decimal mark.
+        if not points and "." not in marks and separator == ";":
+            return ","
         # Taking a mark for thousands needs more than a hint where the separator says otherwise.
         against = {",": points and marks == {","}, ";": commas and marks == {"."}}.get(separator)
         if len(marks) == 1 and not against:
