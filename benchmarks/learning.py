@@ -1,4 +1,4 @@
-"""What learning and regression cost, through HTTP, beside statsmodels and River."""
+"""What learning and regression cost, beside statsmodels and River."""
 
 import json
 import warnings
