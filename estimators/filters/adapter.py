@@ -6,8 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimators.arrays import Floats
-from estimators.filters.protocol import Block, Carry, Draw, Estimate, Filter, Health, Record, Trace
+from estimators.arrays import Flags, Floats
+from estimators.filters.protocol import (
+    TIME,
+    Block,
+    Carry,
+    Draw,
+    Estimate,
+    Filter,
+    Health,
+    Record,
+    Trace,
+)
 
 
 class Prepared(NamedTuple):
@@ -46,7 +56,7 @@ class Adapter(ABC):
 
     def run(self, carry: Carry, block: Block, record: Record) -> tuple[Carry, Trace]:
         carry, notes = self.split(carry)
-        block, notes, finish = self.prepare(block, notes, carry.marks.item(0))
+        block, notes, finish = self.prepare(block, notes, carry.marks.item(TIME))
         carry, trace = self.inner.run(carry, block, record)
         return self._joined(carry, notes), finish(trace)
 
@@ -54,7 +64,7 @@ class Adapter(ABC):
         self, carry: Carry, block: Block, later: Floats | None, record: Record
     ) -> tuple[Floats, Trace]:
         carry, notes = self.split(carry)
-        block, _, finish = self.prepare(block, notes, carry.marks.item(0))
+        block, _, finish = self.prepare(block, notes, carry.marks.item(TIME))
         earlier, trace = self.inner.smooth(carry, block, later, record)
         return earlier, finish(trace)
 
@@ -82,9 +92,18 @@ class Adapter(ABC):
         return self._joined(self.inner.load(saved), np.array(notes, np.float64))
 
 
-def outside(values: Floats, bounds: Floats) -> Any:
+def within(block: Block, bounds: Floats) -> tuple[Block, Flags]:
+    """The block without the readings that are out of range, and where those were."""
+    wild = outside(block.values, bounds)
+    return block._replace(
+        values=np.where(wild, np.nan, block.values)
+    ) if wild.any() else block, wild
+
+
+def outside(values: Floats, bounds: Floats) -> Flags:
     """Which readings lie outside their channel's bounds: a row of lows, and one of highs."""
-    return (values < bounds[0]) | (values > bounds[1])
+    wild: Flags = (values < bounds[0]) | (values > bounds[1])
+    return wild
 
 
 class Bounded(Adapter):
@@ -95,11 +114,10 @@ class Bounded(Adapter):
         self._bounds = bounds
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
-        wild = outside(block.values, self._bounds)
-        if not wild.any():
+        usable, wild = within(block, self._bounds)
+        if usable is block:
             return Prepared(block, notes, lambda trace: trace)
+        flagged = wild.any(axis=1)
         return Prepared(
-            block._replace(values=np.where(wild, np.nan, block.values)),
-            notes,
-            lambda trace: trace._replace(outlier=trace.outlier | wild.any(axis=1)),
+            usable, notes, lambda trace: trace._replace(outlier=trace.outlier | flagged)
         )

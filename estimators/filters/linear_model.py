@@ -34,7 +34,7 @@ class LinearModel:
     outlier_z: float = 5.0
     rejects: bool = False
     watched: bool = False  # keep count of the readings, as rejecting does anyway
-    by_row: bool = False  # each row brings its own H, and H itself is all ones
+    by_row: bool = False  # each row brings its own H; H itself is all ones, and A moves nothing
     share: float = 1.0  # of a degree of freedom in each reading
     blur: Floats | None = None  # by channel, the variance that averaging does not remove
     shown: Ints | None = None  # the states that are reported, if not all

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from estimators.arrays import Floats
 from estimators.filters.kalman.layout import BY_GAP, BY_LEVEL, KEPT
@@ -105,16 +106,6 @@ def quantity(shape: Shape, damping: float, reads: tuple[int, ...]) -> Template:
     return Template(model, directions, sources, settled, wide if waves else None)
 
 
-def _diagonal(blocks: Sequence[Floats]) -> Floats:
-    """Blocks whose rows may differ in number, along a diagonal."""
-    width, start = blocks[0].shape[1], 0
-    out = np.zeros((sum(map(len, blocks)), width * len(blocks)))
-    for place, block in enumerate(blocks):
-        out[start : start + len(block), place * width : (place + 1) * width] = block
-        start += len(block)
-    return out
-
-
 def side_by_side(models: Sequence[LinearModel], labels: Labels) -> LinearModel:
     """Quantities of one shape as one model, with the first one's options."""
     first, n = models[0], len(models[0].dynamics)
@@ -125,7 +116,7 @@ def side_by_side(models: Sequence[LinearModel], labels: Labels) -> LinearModel:
         return np.concatenate([getattr(model, field) for model in models])
 
     square: dict[str, Any] = {
-        field: _diagonal([getattr(model, field) for model in models])
+        field: block_diag(*(getattr(model, field) for model in models))
         for field in ("dynamics", "observation", "process_cov", "prior_cov")
     }
     flat: dict[str, Any] = {
@@ -145,7 +136,7 @@ def side_by_side(models: Sequence[LinearModel], labels: Labels) -> LinearModel:
 
 def with_shared_noise(model: LinearModel, drives: Sequence[Floats], cov: Floats) -> LinearModel:
     """With the covariance between the quantities' noises, each of which drives along one row."""
-    between, directions = cov - np.diag(cov.diagonal()), _diagonal(drives)
+    between, directions = cov - np.diag(cov.diagonal()), block_diag(*drives)
     return replace(model, process_cov=model.process_cov + directions.T @ between @ directions)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from estimators.arrays import Floats
-from estimators.filters.adapter import Bounded, outside
+from estimators.filters.adapter import Bounded, within
 from estimators.filters.hold import Holding, with_silences
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
@@ -128,8 +128,9 @@ class GaussianSpec(Spec):
         if self.hold is not None and blur is not None:
             # Repeats of one reading share its error, so they must not average it away.
             blur = np.fmax(blur, model.measurement_cov.diagonal())
-        options = {"outlier_z": self.outlier_z, "rejects": self.outliers == "reject"}
-        return LinearFilter(replace(model, blur=blur, watched=True, **options))  # type: ignore[arg-type]
+        rejects = self.outliers == "reject"
+        model = replace(model, blur=blur, watched=True, outlier_z=self.outlier_z, rejects=rejects)
+        return LinearFilter(model)
 
     def peers(self, channel: str) -> list[str]:
         """The other sensors of a channel's quantity."""
@@ -142,7 +143,8 @@ class GaussianSpec(Spec):
     def ranges(self) -> dict[str, Range]:
         return self.range
 
-    def _bounds(self) -> Floats | None:
+    def bounds(self) -> Floats | None:
+        """A row of lows and one of highs, by channel, with NaN for no bound."""
         if not (ranges := self.ranges()):
             return None
         channels = self.names().channels
@@ -156,21 +158,19 @@ class GaussianSpec(Spec):
         built = self.core()
         if self.hold is not None:
             built = Holding(built, self.names().channels, length_of(self.hold))
-        return built if (bounds := self._bounds()) is None else Bounded(built, bounds)
+        return built if (bounds := self.bounds()) is None else Bounded(built, bounds)
 
     def learners(self) -> frozenset[str]:
         return frozenset(name for unit in self.units() if unit.unknowns for name in unit.channels)
 
     def learn(self, lesson: Lesson) -> tuple[Learned, frozenset[str]]:
         block, units, taught = lesson.block, self.units(), set()
-        if (bounds := self._bounds()) is not None:
-            block = block._replace(
-                values=np.where(outside(block.values, bounds), np.nan, block.values)
-            )
+        if (bounds := self.bounds()) is not None:
+            block = within(block, bounds)[0]
         if self.hold is not None:
             block = with_silences(block, length_of(self.hold))
         noises = [unit.given for unit in units]
-        if lesson.previous and (len(units) > 1 or lesson.contested or len(units[0].channels) > 1):
+        if lesson.previous:
             known = cast(GaussianSpec, self.knowing(lesson.previous))
             noises = [unit.given for unit in known.units()]
         for place, unit in enumerate(units):

@@ -64,7 +64,7 @@ class Preset(GaussianSpec):
 
         def rate(duration: Fading | None, variance: float) -> float:
             if duration is None:
-                return variance * 0
+                return math.nan if math.isnan(variance) else 0.0
             return 0.0 if duration == "none" else self.unit_length / length_of(duration)
 
         return [rate(by_name.get(name), q) for name, q in zip(names, process.tolist(), strict=True)]

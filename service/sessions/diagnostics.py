@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.adapter import outside
 from estimators.innovations import Fit, assess
 from estimators.learning.series import stuck_for
 from service.errors import listed, shown
@@ -52,13 +53,12 @@ class _Channel(NamedTuple):
         return len(self.times) >= 3 and bool(self.flagged[-_LATELY:].mean() > 0.5)
 
 
-def _channel(run: Run, times: Ints, place: int, spec: GaussianSpec) -> _Channel:
+def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, gate: float) -> _Channel:
     name, given = run.names.channels[place], ~np.isnan(run.measured[:, place])
     values = run.measured[given, place]
     z = z_scores(values, run.expected[given, place], run.expected_std[given, place])
-    low, high = np.array(spec.ranges().get(name, (None, None)), np.float64)
-    wild = (values < low) | (values > high)
-    fit = assess(np.where(wild, np.nan, z), spec.outlier_z)
+    wild = np.zeros(len(values), np.bool_) if bounds is None else outside(values, bounds[:, place])
+    fit = assess(np.where(wild, np.nan, z), gate)
     if len(np.unique(times[given])) < 0.9 * len(values):
         # Rows of one time go by value, which is a pattern of its own.
         fit = Fit(fit.size, used=fit.used)
@@ -67,7 +67,7 @@ def _channel(run: Run, times: Ints, place: int, spec: GaussianSpec) -> _Channel:
         times[given],
         values,
         run.expected[given, place],
-        wild | (abs(z) > spec.outlier_z),
+        wild | (abs(z) > gate),
         wild,
         fit,
     )
@@ -172,7 +172,10 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
     )[0]
     times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
     run = snapshot.run(replay)
-    channels = {name: _channel(run, times, j, spec) for j, name in enumerate(run.names.channels)}
+    bounds, gate = spec.bounds(), spec.outlier_z
+    channels = {
+        name: _channel(run, times, j, bounds, gate) for j, name in enumerate(run.names.channels)
+    }
     report, findings = {}, waiting(snapshot)
     explained = bool(findings)
     restless = spec.hold is None and not spec.may_rest

@@ -76,15 +76,12 @@ class Snapshot(Source):
 
     def unlearned(self) -> list[str]:
         """The channels that have readings, but too few or too flat to learn from yet."""
+        engine = self.engine
+        if engine.learned is None and not np.isnan(engine.filter.describe(self.carry).std).any():
+            return []
         marks = Schedule.parse(self.session.schedule).marks
-        heard = [name for name, health in self.health().items() if health.readings]
-        given = (
-            self.engine.learned is None
-            and not np.isnan(self.engine.filter.describe(self.carry).std).any()
-        )
-        return (
-            [] if given else [name for name in heard if not (name in marks and marks[name].known)]
-        )
+        known = {name for name, mark in marks.items() if mark.known}
+        return [name for name, own in self.health().items() if own.readings and name not in known]
 
     def health(self) -> dict[str, Health]:
         """Of each channel that the model learns from."""

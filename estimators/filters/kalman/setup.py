@@ -136,7 +136,6 @@ def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True
         roots.append(correlation_root(sensor_cov)[1] if sensor_cov.size else sensor_cov)
     if model.blur is not None and model.blur.any():
         memories[:, BLUR, :n] = _blur(model, model.blur).reshape(-1, n)
-    idle = np.eye(count) if discrete else 0
     arrays = Model(
         generator=generators,
         control=stack([model.control[p].T for p in parts]),
@@ -157,7 +156,7 @@ def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True
         rejects=model.rejects,
         watched=model.watched or model.rejects,
         peers=peers and model.rejects,
-        still=model.by_row and not (model.process_cov.any() or (model.dynamics != idle).any()),
+        still=model.by_row and not model.process_cov.any(),
     )
     priors = [belief_of(model.prior_mean[p], covariance_root(model.prior_cov[p, p])) for p in parts]
     beliefs = np.array(priors)
