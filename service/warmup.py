@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,14 +11,15 @@ import numpy as np
 import platformdirs
 
 from estimators import compiled
-from service.readings import Readings
-from service.schemas.models import parse_spec
+from estimators.filters.protocol import LEVEL
+from service.readings import SECOND, Readings
+from service.schemas.models import KINDS, parse_spec
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
+from service.sessions.future import onward
 from service.sessions.learning import teach
 from service.settings import Settings
 
-_EXAMPLE = {"kind": "level", "channels": ["y"], "hold": 1}
 _log = logging.getLogger("estimand")
 
 
@@ -33,16 +35,25 @@ def _writable(folder: Path) -> Path:
 
 
 def warm_up(settings: Settings) -> None:
-    """Load or compile every kernel, by running a model that needs them all."""
+    """Load or compile every kernel, by running models that need them all."""
     if all(kernel.signatures for kernel in compiled.ENTRIES):
         return
     folder = _writable(settings.cache or platformdirs.user_cache_path("estimand"))
     compiled.cache_in(folder)
     notice = "Compiling the filters for this machine. This takes a minute or two, once."
     with compiled.on_compile(lambda: _log.info(notice)):
-        budget, rng = Budget(settings, timed=False), np.random.default_rng(0)
-        rows = Readings(np.arange(20), ("y",), rng.normal(size=(20, 1)))
-        engine = teach(Engine(parse_spec(_EXAMPLE)), [rows], budget)[0]
-        carry = engine.replay(engine.filter.start(), [rows], budget).carry
-        engine.filter.describe(carry)
-        list(engine.filter.sample(carry, np.ones(1), np.ones(1), 2, rng))
+        for kind in KINDS.values():
+            for model in kind.rehearsals:
+                _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
+
+
+def _rehearse(engine: Engine, budget: Budget) -> None:
+    names, rng = engine.names, np.random.default_rng(0)
+    # Small whole numbers are readings that every family takes.
+    values = rng.integers(0, 9, (20, len(names.channels))).astype(np.float64)
+    rows = Readings(SECOND * np.arange(20), names.channels, values).tagged()
+    engine = teach(engine, [rows], budget)[0]
+    carry = engine.replay(engine.filter.start(), [rows], budget, True, engine.spec.smooths).carry
+    engine.filter.describe(onward(engine, carry, SECOND, 1, budget, LEVEL).carry)
+    weights = np.ones(len(names.states + names.classes))
+    list(engine.filter.sample(carry, weights, np.ones(1), 2, rng))

@@ -89,7 +89,7 @@ def _filled(block: Block, notes: Floats, before: int, hold: int) -> Prepared:
     values, stds = spread(block.values, m), spread(block.stds, m)
     values[others[place], where[:, 1]], stds[others[place], where[:, 1]] = what.T
     inputs = spread(block.inputs, block.inputs.shape[1])
-    filled = Block(times, values, stds, inputs, block.step, imagined)
+    filled = block._replace(times=times, values=values, stds=stds, inputs=inputs, imagined=imagined)
     return Prepared(filled, notes, lambda trace: trace.at(own))
 
 

@@ -37,7 +37,7 @@ def bare_trace(rows: int) -> Trace:
 
 
 class LinearFilter:
-    def __init__(self, model: LinearModel) -> None:
+    def __init__(self, model: LinearModel, split: bool = True) -> None:
         self._channels, self._states = model.observation.shape
         unjudged = None
         # Added to a result, these make it NaN where the noise is not known yet.
@@ -46,7 +46,7 @@ class LinearFilter:
             model, idle, unjudged = following(model, waiting)
             means, stds = np.where(idle, np.nan, 0.0), np.where(waiting, np.nan, 0.0)
             self._blanks = means, stds, np.nan if unjudged.all() else 0.0
-        self._matrices, self._setup = model, set_up(model, unjudged)
+        self._matrices, self._setup = model, set_up(model, unjudged, split)
         self._model = self._setup.model
         self._start = self._carry(self._setup, np.zeros(model.control.shape[1]), [NEVER, 0, NEVER])
         parts, n, _ = self._model.generator.shape
@@ -64,6 +64,15 @@ class LinearFilter:
         beliefs = carry.numbers[:first].reshape(beliefs.shape)
         memories = carry.numbers[first:second].reshape(memories.shape)
         return Setup(self._model, beliefs, memories), carry.numbers[second:]
+
+    def whole(self) -> "LinearFilter":
+        """The same filter with all its states in one belief, where they may become correlated."""
+        return LinearFilter(self._matrices, split=False)
+
+    def belief(self, carry: Carry) -> Floats:
+        """A view of the belief in a whole filter's carry, as `gaussian.belief` lays it out."""
+        view: Floats = self._opened(carry)[0].beliefs[0]
+        return view
 
     @cached_property
     def pace(self) -> float:

@@ -1,5 +1,6 @@
 """What every filter offers. A filter is pure: it reads no clock and changes no argument."""
 
+import math
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
@@ -11,14 +12,31 @@ from estimators.arrays import Flags, Floats, Ints
 NEVER = -(2**63)
 # Places in `Carry.marks`. A family may add its own after these.
 TIME, COUNT, LAST_MEASURED = 0, 1, 2
+# The probability in an estimate's own interval.
+LEVEL = 0.95
 
 
-class DivergedError(ArithmeticError):
+class RowError(ValueError):
+    """The filter cannot take the row at this time. The reason reads on from "At row 3, "."""
+
+    def __init__(self, time: int, reason: str) -> None:
+        super().__init__(time, reason)
+        self.time, self.reason = time, reason
+
+
+class DivergedError(RowError):
     """The estimate left the range of floating point at this time."""
 
     def __init__(self, time: int) -> None:
-        super().__init__(time)
-        self.time = time
+        super().__init__(
+            time,
+            "the estimate grows past what a number can hold. Look for a reading or an accuracy "
+            "near there that is far out of scale with the model",
+        )
+
+
+class OverdueError(Exception):
+    """The block would take longer than its `patience`."""
 
 
 class Block(NamedTuple):
@@ -34,6 +52,8 @@ class Block(NamedTuple):
     step: int = 0  # nanoseconds in a discrete step; zero for one step per distinct time
     imagined: Flags = np.empty(0, np.bool_)  # by row, those that no sensor sent; or empty
     observations: Floats = np.empty((0, 0))  # each row's own sensor row, or no rows
+    level: float = 0.0  # the probability in the trace's bands; zero if none are wanted
+    patience: float = math.inf  # seconds, for a filter whose `cost` cannot foresee its work
 
     def at(self, rows: Ints | slice) -> "Block":
         return Block._make(p[rows] if isinstance(p, np.ndarray) and len(p) else p for p in self)
@@ -74,7 +94,10 @@ class Trace(NamedTuple):
     expected: Floats  # each channel, before the update
     expected_std: Floats  # sensor noise included
     cov: Floats
-    extra: Floats  # columns of the family's own
+    extra: Floats  # columns of the family's own, any classes' probabilities first
+    # By row, then by state and after those by channel, a low and a high at the block's `level`.
+    # Left empty, they are those of normal distributions.
+    bands: Floats = np.empty((0, 0, 2))
 
     def at(self, rows: Flags | Ints) -> "Trace":
         return Trace._make(part[rows] if len(part) else part for part in self)
@@ -86,6 +109,7 @@ class Estimate(NamedTuple):
     cov: Floats
     log_likelihood: float
     extra: Floats = np.empty(0)
+    interval: Floats = np.empty((0, 2))  # by state, at LEVEL; or empty, if it is the normal one
 
 
 class Health(NamedTuple):
@@ -131,6 +155,7 @@ class Filter(Protocol):
         """As `run`, but each row's estimate also uses the rows after it.
 
         Blocks are smoothed from last to first. `later` is what this returned for the next block.
+        A family that cannot smooth says so in its spec, and is never asked.
         """
 
     def health(self, carry: Carry) -> list[Health]:
@@ -142,7 +167,8 @@ class Filter(Protocol):
         """Futures of weights·state: at the carry's time, then after each gap.
 
         Gaps are in time units, or steps. The weighted states must be determined. Readings that
-        are held back play no part.
+        are held back play no part. Weights for any classes follow those of the states: a class
+        counts as one on the paths that are in it.
         """
 
     def save(self, carry: Carry) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """The shapes of answers, for the OpenAPI reference. Tests hold real answers to them."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.schemas.linear import Linear, Regression
-from service.schemas.presets import LEVEL, Gps, Level, Trend
+from service.schemas.models import KINDS
+from service.schemas.presets import LEVEL
 from service.schemas.spec import Learned
 
+_MODEL: Any = reduce(operator.or_, KINDS.values())
 _STATE = {
     "names": ["temp"],
     "mean": {"temp": 21.6},
@@ -41,6 +44,18 @@ class State(BaseModel):
     last_measured: str | float | None = Field(description="The newest row that had a value.")
     count: int = Field(description="Rows up to that time.")
     log_likelihood: float | None = Field(description="Without readings spent on an unknown start.")
+    interval: dict[str, list[float | None]] | None = Field(
+        None, description="Where the estimate is not normal, each state's 95% interval."
+    )
+    probabilities: dict[str, float | None] | None = Field(
+        None, description="Of each hidden state of an `hmm`, or each mode of a `switching` model."
+    )
+    most_likely: str | None = Field(
+        None, description="For `hmm`, where the most likely path through the hidden states ends."
+    )
+    effective_particles: float | None = Field(
+        None, description="For the particle method, how many equal particles the sample is worth."
+    )
     position_std: float | None = Field(
         None, description="For `gps`, the error on each axis in metres."
     )
@@ -52,9 +67,7 @@ class Session(BaseModel):
     model_config = _example({"name": "room", "model": LEVEL, "learned": _LEARNED, "state": _STATE})
 
     name: str = Field(description="The session's name.")
-    model: Level | Trend | Gps | Linear | Regression = Field(
-        description="The model, as it was given."
-    )
+    model: _MODEL = Field(description="The model, as it was given.")
     learned: Learned | None = Field(description=_LEARNED_IS)
     state: State = Field(description="The estimate at the newest row.")
 

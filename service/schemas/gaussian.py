@@ -4,31 +4,38 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from pydantic import Field
 
 from estimators.arrays import Floats
-from estimators.filters.adapter import Bounded, within
+from estimators.filters.adapter import within
 from estimators.filters.hold import Holding, with_silences
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import Block, Filter
 from estimators.learning import search
 from estimators.learning.template import Noise, Template
-from service.errors import Invalid, shown
+from service.errors import Invalid
 from service.readings import SECOND
 from service.schemas import arrays
-from service.schemas.spec import Learned, Lesson, Spec, length_of
-from service.schemas.values import Duration, NoiseMatrix, NoiseVector, Number, Vector, must_be
+from service.schemas.spec import Learned, Lesson, Remedies, Spec, length_of
+from service.schemas.values import Duration, NoiseMatrix, NoiseVector, Vector
 from service.settings import Settings
 
 Outliers = Literal["keep", "reject"]
 OUTLIERS = "`reject` holds back a flagged reading, and follows the third in a row. `keep` uses it."
-Range = Annotated[
-    tuple[Number | None, Number | None], must_be("[lowest, highest], with null for no bound")
-]
+REMEDIES = Remedies(
+    spread="Leave measurement_std and process_std out of the model, and they will be learned.",
+    bias="If the quantity is on the move, use kind trend, or add acceleration. If other sensors "
+    "measure it, calibrate this one.",
+    pattern="If it cycles, add seasons; if it has momentum, use kind trend.",
+    jumps='If they come at fixed times, add seasons; or give "outliers":"keep" to count them as '
+    "wander.",
+    spikes='Have "outliers":"reject" in the model.',
+    horizon="If the signal cycles, add seasons with its period.",
+)
 
 
 class Unit(NamedTuple):
@@ -52,10 +59,6 @@ class Unit(NamedTuple):
 
 
 class GaussianSpec(Spec):
-    # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
-    optional: ClassVar[tuple[str, ...]] = ()
-    may_rest: ClassVar[bool] = False
-
     process_std: NoiseVector | None = Field(
         None,
         description="How far the state wanders in one step, or in one `time_unit`. By state; for "
@@ -70,12 +73,6 @@ class GaussianSpec(Spec):
     )
     prior: arrays.Prior | None = Field(None, description="Left out, the data alone decides.")
     outliers: Outliers = Field("keep", description=OUTLIERS)
-    outlier_z: Number = Field(
-        5.0, gt=0, description="Flag a reading this many standard deviations from the expected."
-    )
-    range: dict[str, Range] = Field(
-        {}, description="By channel. Readings outside are stored and flagged, but never used."
-    )
     hold: Duration | None = Field(
         None, description="For sensors that report on change: how long a reading stands."
     )
@@ -84,8 +81,12 @@ class GaussianSpec(Spec):
         description="The sensor's smallest step, by channel. Left out, learned with its noise.",
     )
 
+    @property
+    def quiet_for(self) -> int:
+        return length_of(self.hold)
+
     def meaning(self) -> dict[str, Any]:
-        return super().meaning() | {"hold": length_of(self.hold)}
+        return super().meaning() | {"hold": self.quiet_for}
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
@@ -101,7 +102,7 @@ class GaussianSpec(Spec):
     def units(self) -> list[Unit]: ...
 
     @abstractmethod
-    def core(self) -> Filter:
+    def unheld(self) -> Filter:
         """The filter, before `hold` and `range`."""
 
     def records(self, block: Block, unit: Unit) -> Block:
@@ -132,43 +133,23 @@ class GaussianSpec(Spec):
         model = replace(model, blur=blur, watched=True, outlier_z=self.outlier_z, rejects=rejects)
         return LinearFilter(model)
 
-    def peers(self, channel: str) -> list[str]:
-        """The other sensors of a channel's quantity."""
-        return []
+    def core(self) -> Filter:
+        if self.hold is None:
+            return self.unheld()
+        return Holding(self.unheld(), self.names().channels, self.quiet_for)
 
-    def unobservable(self) -> list[str]:
-        """The states that no readings could determine."""
-        return []
-
-    def ranges(self) -> dict[str, Range]:
-        return self.range
-
-    def bounds(self) -> Floats | None:
-        """A row of lows and one of highs, by channel, with NaN for no bound."""
-        if not (ranges := self.ranges()):
-            return None
-        channels = self.names().channels
-        arrays.check_names("range", ranges, channels)
-        bounds = np.array([ranges.get(name, (None, None)) for name in channels], np.float64).T
-        for place in np.flatnonzero(bounds[0] > bounds[1]):
-            raise Invalid(f"The range of {shown(channels[place])} must be [lowest, highest].")
-        return bounds
-
-    def build(self) -> Filter:
-        built = self.core()
-        if self.hold is not None:
-            built = Holding(built, self.names().channels, length_of(self.hold))
-        return built if (bounds := self.bounds()) is None else Bounded(built, bounds)
+    def remedies(self) -> Remedies:
+        return REMEDIES
 
     def learners(self) -> frozenset[str]:
         return frozenset(name for unit in self.units() if unit.unknowns for name in unit.channels)
 
     def learn(self, lesson: Lesson) -> tuple[Learned, frozenset[str]]:
         block, units, taught = lesson.block, self.units(), set()
-        if (bounds := self.bounds()) is not None:
-            block = within(block, bounds)[0]
+        if (limits := self.limits()) is not None:
+            block = within(block, limits)[0]
         if self.hold is not None:
-            block = with_silences(block, length_of(self.hold))
+            block = with_silences(block, self.quiet_for)
         noises = [unit.given for unit in units]
         if lesson.previous:
             known = cast(GaussianSpec, self.knowing(lesson.previous))

@@ -61,7 +61,7 @@ class Spelled(GaussianSpec):
         given = Noise(process.diagonal()[: len(sources)], sensors.diagonal(), resolution)
         return [Unit(sources, names.channels, lambda _: template, given)]
 
-    def core(self) -> Filter:
+    def unheld(self) -> Filter:
         names, model = self.names(), self.units()[0].model()
         mean, cov = arrays.prior(self.prior, names.states)
         labels = Labels(names.states, names.channels, names.inputs[: model.control.shape[1]])
@@ -181,5 +181,5 @@ class Regression(DesignKeys, Spelled):
         terms = self._design()
         return terms.observed(block, np.full(sum(terms.notes.values()), np.nan))[0]
 
-    def core(self) -> Filter:
-        return regression.Regression(super().core(), self._design())
+    def unheld(self) -> Filter:
+        return regression.Regression(super().unheld(), self._design())

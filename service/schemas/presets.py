@@ -17,8 +17,8 @@ from estimators.learning.series import summarise
 from estimators.learning.template import Noise
 from service.errors import Invalid, listed
 from service.schemas import arrays
-from service.schemas.gaussian import OUTLIERS, GaussianSpec, Outliers, Range, Unit
-from service.schemas.spec import Learned, Lesson, Names, length_of
+from service.schemas.gaussian import OUTLIERS, GaussianSpec, Outliers, Unit
+from service.schemas.spec import Learned, Lesson, Names, Range, length_of
 from service.schemas.values import Column, Columns, Duration, NoiseVector, Strict, must_be
 from service.settings import Settings
 
@@ -145,7 +145,7 @@ class Signal(Preset):
             units.append(Unit(sources, tuple(sensors), template, given, self.order))
         return units
 
-    def core(self) -> Filter:
+    def unheld(self) -> Filter:
         units, names = self.units(), self.names()
         lags = any(unit.given.damping > 0 for unit in units)
         # Quantities of one size are filtered apart, so the undamped get an idle state.
@@ -174,6 +174,7 @@ class Level(Signal):
     """A quantity that wanders: a random walk for each channel, named as the channel."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [LEVEL]})
+    rehearsals = ({"kind": "level", "channels": ["y"], "hold": 1},)
 
     kind: Literal["level"] = Field(description="The kind of model.")
 
@@ -278,7 +279,7 @@ class Gps(Preset):
                 values.pop("speed", None)
         return learned
 
-    def core(self) -> Filter:
+    def unheld(self) -> Filter:
         (unit,), names = self.units(), self.names()
         shape = presets.Shape(2, (), self.unit_length, unit.given.damping > 0)
         states = tuple(name for axis in "xyz" for name in shape.labels(f"Earth {axis}", True))

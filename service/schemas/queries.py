@@ -137,7 +137,11 @@ class HistoryQuery(MeasurementsQuery, SmoothQuery):
 
 
 class CrossingQuery(Strict):
-    state: str | None = Field(None, description="The state to watch. Default the first.")
+    state: str | None = Field(
+        None,
+        description="The state to watch, by default the first. Or a hidden state or mode to "
+        "enter, by default the last, with no `above` or `below`.",
+    )
     above: float | None = Field(None, allow_inf_nan=False, description="The level to rise to.")
     below: float | None = Field(None, allow_inf_nan=False, description="Or the level to fall to.")
     horizon: str = Field(

@@ -2,20 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
+from estimators.arrays import Floats
+from estimators.filters.adapter import Bounded
 from estimators.filters.protocol import Block, Filter
-from service.errors import Invalid
+from service.errors import Invalid, shown
 from service.readings import DAY, SECOND
-from service.schemas.values import Duration, Strict, parse_duration
+from service.schemas import arrays
+from service.schemas.values import Duration, Number, Strict, must_be, parse_duration
 from service.settings import Settings
 
 # Values under a model's own keys, then by name.
 Learned = dict[str, dict[str, Any]]
 # Rounding the latest time to a longer grid would leave the range of int64.
 _LONGEST_STEP = 500 * DAY
+# The extra that holds a class, by its place. Answers show the class's name.
+LIKELIEST = "most_likely"
+
+Range = Annotated[
+    tuple[Number | None, Number | None], must_be("[lowest, highest], with null for no bound")
+]
 
 
 class Names(NamedTuple):
@@ -24,6 +34,23 @@ class Names(NamedTuple):
     inputs: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()  # the filter's own columns
     extras_ahead_only: bool = False  # they belong to forecasts, and not to estimates
+    classes: tuple[str, ...] = ()  # the first extras are their probabilities
+    intervals: bool = False  # the states have intervals of their own, rather than normal ones
+
+
+def class_columns(classes: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"p_{name}" for name in classes)
+
+
+class Remedies(NamedTuple):
+    """What findings advise, as whole sentences."""
+
+    spread: str  # for error bars of the wrong size, where nothing is learned
+    bias: str
+    pattern: str
+    jumps: str
+    spikes: str
+    horizon: str = ""
 
 
 class Lesson(NamedTuple):
@@ -42,9 +69,25 @@ def length_of(duration: Duration | None) -> int:
     return 0 if duration is None else parse_duration(duration)[0]
 
 
+def spans(key: str, given: dict[str, Range], names: tuple[str, ...]) -> Floats | None:
+    """A row of lows and one of highs, by name, with NaN for no bound."""
+    if not given:
+        return None
+    arrays.check_names(key, given, names)
+    ends = np.array([given.get(name, (None, None)) for name in names], np.float64).T
+    for place in np.flatnonzero(ends[0] > ends[1]):
+        raise Invalid(f"The {key} of {shown(names[place])} must be [lowest, highest].")
+    return ends
+
+
 class Spec(Strict):
     # Whether rows with no time are predicted from the state as it is, rather than after a step.
     predicts_in_place: ClassVar[bool] = False
+    # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
+    optional: ClassVar[tuple[str, ...]] = ()
+    may_rest: ClassVar[bool] = False
+    # Models that are run at start, and between them call every kernel that the kind adds.
+    rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
 
     kind: str
     step: Duration | None = Field(
@@ -60,6 +103,12 @@ class Spec(Strict):
         description="Readings older than this, by both arrival and time, are folded into the "
         "state and deleted. Left out, all are kept.",
     )
+    outlier_z: Number = Field(
+        5.0, gt=0, description="Flag a reading this many standard deviations from the expected."
+    )
+    range: dict[str, Range] = Field(
+        {}, description="By channel. Readings outside are stored and flagged, but never used."
+    )
 
     @property
     def unit_length(self) -> int:
@@ -68,6 +117,15 @@ class Spec(Strict):
     @property
     def discrete(self) -> bool:
         return False
+
+    @property
+    def quiet_for(self) -> int:
+        """How long a working sensor may say nothing, in nanoseconds."""
+        return 0
+
+    @property
+    def smooths(self) -> bool:
+        return True
 
     def meaning(self) -> dict[str, Any]:
         """What two specs share if they are the same model."""
@@ -92,15 +150,41 @@ class Spec(Strict):
     def names(self) -> Names: ...
 
     @abstractmethod
-    def build(self) -> Filter: ...
+    def core(self) -> Filter:
+        """The filter, before `range`."""
 
     @abstractmethod
+    def remedies(self) -> Remedies: ...
+
+    def ranges(self) -> dict[str, Range]:
+        return self.range
+
+    def limits(self) -> Floats | None:
+        """A row of lows and one of highs, by channel, with NaN for no bound."""
+        return spans("range", self.ranges(), self.names().channels)
+
+    def build(self) -> Filter:
+        return self.core() if (limits := self.limits()) is None else Bounded(self.core(), limits)
+
+    def peers(self, channel: str) -> list[str]:
+        """The other sensors of a channel's quantity."""
+        return []
+
+    def unobservable(self) -> list[str]:
+        """The states that no readings could determine."""
+        return []
+
+    def findings(self, extra: Floats) -> list[str]:
+        """What the family's own columns show to be wrong, given those of the newest rows."""
+        return []
+
     def learners(self) -> frozenset[str]:
         """The channels whose readings bear on something that the model leaves to be learned."""
+        return frozenset()
 
-    @abstractmethod
     def learn(self, lesson: Lesson) -> tuple[Learned, frozenset[str]]:
         """All that is now learned, and the channels whose readings the lesson taught from."""
+        return lesson.previous, frozenset()
 
     def knowing(self, learned: Learned | None) -> "Spec":
         """The model with learned values pasted in."""

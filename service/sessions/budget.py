@@ -1,24 +1,34 @@
 """The limits on one computation."""
 
-import math
 import time
 
 from service.errors import Invalid
 from service.settings import Settings
 
 
+class Overdue(Invalid):
+    """The time for a computation is up."""
+
+
 class Budget:
-    def __init__(self, settings: Settings, timed: bool = True) -> None:
+    def __init__(self, settings: Settings, seconds: float | None = None) -> None:
         self.settings = settings
-        self._deadline = time.monotonic() + settings.max_seconds if timed else math.inf
+        self._deadline = time.monotonic() + (seconds or settings.max_seconds)
+
+    @property
+    def left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def overdue(self) -> Overdue:
+        return Overdue(
+            f"The computation's seconds would be {self.settings.beyond('max_seconds')}. "
+            "Nothing was changed. Use fewer rows at a time, or shorter gaps between them."
+        )
 
     def afford(self, seconds: float = 0) -> None:
         """Refuse if the time is up, or would be after work known to take this long."""
-        if time.monotonic() + seconds > self._deadline:
-            raise Invalid(
-                f"The computation's seconds would be {self.settings.beyond('max_seconds')}. "
-                "Nothing was changed. Use fewer rows at a time."
-            )
+        if seconds > self.left:
+            raise self.overdue()
 
     def generate(self, rows: int) -> None:
         if rows > self.settings.max_generated_rows:

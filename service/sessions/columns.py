@@ -9,12 +9,13 @@ import polars as pl
 from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.protocol import Trace
 from service.readings import Readings, join
-from service.schemas.spec import Names
+from service.schemas.spec import LIKELIEST, Names
 from service.sessions.clock import Clock
 from service.tables.output import frame_of
 from service.tables.times import time_series
 
 _STATE = ("", "_std")
+_INTERVAL = ("_interval_low", "_interval_high")
 _HISTORY = ("_measured", "_expected", "_expected_std", "_z")
 _FORECAST = ("_expected", "_expected_std", "_low", "_high")
 
@@ -36,6 +37,7 @@ def forecast_headings(names: Names) -> list[str]:
         *grid_headings(names),
         *_headings(names.channels, _FORECAST),
         *names.extras * names.extras_ahead_only,
+        *_headings(names.states * names.intervals, _INTERVAL),
     ]
 
 
@@ -59,6 +61,7 @@ class Run(NamedTuple):
     expected: Floats
     expected_std: Floats
     extra: Floats
+    bands: Floats
 
     @staticmethod
     def of(kept: list[tuple[Readings, Trace]], names: Names, clock: Clock, dates: bool) -> "Run":
@@ -67,9 +70,9 @@ class Run(NamedTuple):
         if rows.tags is not None and (rows.tags[1:] < rows.tags[:-1]).any():
             order = np.argsort(rows.tags, kind="stable")
 
-        def joined(field: str, width: int) -> Floats:
-            parts = [np.empty((0, width)), *(getattr(trace, field) for _, trace in kept)]
-            return np.concatenate(parts)[order]
+        def joined(field: str, *shape: int) -> Floats:
+            parts = [part for _, trace in kept if len(part := getattr(trace, field))]
+            return np.concatenate(parts)[order] if parts else np.empty((0, *shape))
 
         n, m = len(names.states), len(names.channels)
         return Run(
@@ -82,12 +85,17 @@ class Run(NamedTuple):
             joined("expected", m),
             joined("expected_std", m),
             joined("extra", len(names.extras)),
+            joined("bands", n + m, 2),
         )
 
     def _frame(self, headings: list[str], *others: Floats | Flags) -> pl.DataFrame:
         extra = () if self.names.extras_ahead_only else self.extra.T
         columns = [self.times, *_side_by_side(self.mean, self.std), *extra, *others]
-        return frame_of(dict(zip(headings, columns, strict=True)))
+        named = dict(zip(headings, columns, strict=True))
+        if self.names.classes and LIKELIEST in self.names.extras:
+            places = self.extra[:, self.names.extras.index(LIKELIEST)].astype(np.int64)
+            named[LIKELIEST] = pl.Series(self.names.classes).gather(places)
+        return frame_of(named)
 
     def grid(self) -> pl.DataFrame:
         return self._frame(grid_headings(self.names))
@@ -98,8 +106,14 @@ class Run(NamedTuple):
         return self._frame(history_headings(self.names), *channels, self.outlier)
 
     def forecast(self, level: float) -> pl.DataFrame:
-        reach = -NormalDist().inv_cdf((1 - level) / 2) * self.expected_std
-        band = self.expected - reach, self.expected + reach
-        channels = _side_by_side(self.expected, self.expected_std, *band)
+        n, (low, high) = len(self.names.states), self.bands.transpose(2, 0, 1)
+        if not len(self.bands):
+            centre = np.hstack((self.mean, self.expected))
+            reach = -NormalDist().inv_cdf((1 - level) / 2) * np.hstack(
+                (self.std, self.expected_std)
+            )
+            low, high = centre - reach, centre + reach
+        channels = _side_by_side(self.expected, self.expected_std, low[:, n:], high[:, n:])
         extra = self.extra.T if self.names.extras_ahead_only else ()
-        return self._frame(forecast_headings(self.names), *channels, *extra)
+        intervals = _side_by_side(low[:, :n], high[:, :n]) * self.names.intervals
+        return self._frame(forecast_headings(self.names), *channels, *extra, *intervals)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimators import crossing
-from estimators.filters.protocol import NEVER, TIME, Carry, Draw
+from estimators.filters.protocol import NEVER, TIME, Carry, Draw, OverdueError, RowError
 from service.errors import Invalid, listed, shown, suggestion
 from service.readings import SECOND
 from service.schemas.queries import CrossingQuery
@@ -24,11 +24,16 @@ _SHORTER = "Ask about a shorter horizon"
 
 
 def _asked(snapshot: Snapshot, query: CrossingQuery) -> tuple[int, float, float]:
-    """The state's place, the level, and the sign that makes the crossing a rise."""
-    states = snapshot.engine.names.states
-    if (name := query.state or states[0]) not in states:
-        advice = suggestion(name, states) or f" The states are {listed(states)}."
+    """The place of the state or class, the level, and the sign that makes the crossing a rise."""
+    names = snapshot.engine.names
+    states, known = names.states, names.states + names.classes
+    if (name := query.state or known[0 if states else -1]) not in known:
+        advice = suggestion(name, known) or f" The states are {listed(known)}."
         raise Invalid(f"?state= is {shown(name)}, which is no state of this model.{advice}")
+    if name in names.classes and query.above is None and query.below is None:
+        return len(states) + names.classes.index(name), 0.5, 1.0
+    if name not in states:
+        raise Invalid(f"{shown(name)} is entered, and has no level. Leave out ?above= and ?below=.")
     if query.above is not None and query.below is None:
         return states.index(name), query.above, 1.0
     if query.below is not None and query.above is None:
@@ -45,7 +50,7 @@ def predict_crossing(
         raise Invalid("?horizon= must be more than zero.")
     carry = placed(snapshot, now)
     start, estimate = carry.marks.item(TIME), engine.filter.describe(carry)
-    ahead = engine.filter.describe(onward(engine, carry, horizon, 1, False, budget).carry)
+    ahead = engine.filter.describe(onward(engine, carry, horizon, 1, budget).carry)
 
     def answer(probability: float, passages: list[float], findings: list[str]) -> Any:
         times = [start + round(after) if after < math.inf else NEVER for after in passages]
@@ -53,13 +58,17 @@ def predict_crossing(
         moments = {name: time_json(time, snapshot.dates) for name, time in named}
         return {"probability": probability, **moments, "findings": findings}
 
-    if sign * (estimate.mean[place] - level) >= 0:
+    numeric = place < len(estimate.mean)
+    if numeric and sign * (estimate.mean[place] - level) >= 0:
         return answer(1.0, [0.0] * 3, [])
-    if math.isnan(estimate.std[place] + ahead.std[place]):
+    if numeric and math.isnan(estimate.std[place] + ahead.std[place]):
         reason = "The readings do not yet determine where this state is going. Post more."
         return answer(math.nan, [math.inf] * 3, waiting(snapshot) or [reason])
     unit = (clock.step or SECOND) if clock.discrete else clock.unit
-    weights, rng = sign * np.eye(len(estimate.mean))[place], np.random.default_rng(0)
+    weights, rng = (
+        sign * np.eye(len(estimate.mean) + len(engine.names.classes))[place],
+        np.random.default_rng(0),
+    )
     times = crossing.moments(horizon / unit, engine.filter.pace * unit, clock.discrete)
 
     def draws() -> Iterator[Draw]:
@@ -67,14 +76,22 @@ def predict_crossing(
             budget.afford()
             yield draw
 
-    with np.errstate(all="ignore"):
-        passed = crossing.first_passages(draws(), times, sign * level, clock.discrete, rng)
+    try:
+        with np.errstate(all="ignore"):
+            passed = crossing.first_passages(draws(), times, sign * level, clock.discrete, rng)
+    except RowError as error:
+        raise Invalid(f"On some of the possible futures, {error.reason}.") from None
+    except OverdueError:
+        raise budget.overdue() from None
     shares = np.array([0.5, (1 - query.level) / 2, (1 + query.level) / 2])
     passages = passed[np.minimum(shares * len(passed), len(passed) - 1).astype(int)] * unit
     # What is all but sure to happen early does not depend on the model any later.
     reach = int(min(horizon, max(passages[2], unit if clock.discrete else 1)))
     probability = float(np.isfinite(passed).mean())
-    findings = list(_doubts(*_past_misses(snapshot, place, reach, view, budget), probability))
+    findings: list[str] = []
+    if numeric:
+        misses, horizons = _past_misses(snapshot, place, reach, view, budget)
+        findings += _doubts(misses, horizons, probability, engine.spec.remedies().horizon)
     if any(channel.doubted for channel in engine.filter.health(carry)):
         findings.append(
             "The newest reading was an outlier, and plays no part here. Ask again after two more, "
@@ -108,9 +125,7 @@ def _past_misses(
         resume = end + 1
     for before, after in zip(carries, carries[stride:], strict=False):
         if NEVER < (then := before.marks.item(TIME)) < (later := after.marks.item(TIME)):
-            said = engine.filter.describe(
-                onward(engine, before, later - then, 1, False, budget).carry
-            )
+            said = engine.filter.describe(onward(engine, before, later - then, 1, budget).carry)
             found = engine.filter.describe(after)
             # A forecast and a later estimate differ by what the readings between them taught.
             taught, left = said.std[place] ** 2 - found.std[place] ** 2, found.std[place] ** 2
@@ -120,7 +135,7 @@ def _past_misses(
     return misses, (newest - oldest) / reach
 
 
-def _doubts(misses: list[float], horizons: float, probability: float) -> Iterator[str]:
+def _doubts(misses: list[float], horizons: float, probability: float, remedy: str) -> Iterator[str]:
     if horizons < 2:
         yield (
             "The readings cover too short a time to check the model over such a horizon, so this "
@@ -135,5 +150,5 @@ def _doubts(misses: list[float], horizons: float, probability: float) -> Iterato
             yield (
                 f"The model does not fit such a horizon: its past forecasts this far ahead missed "
                 f"by {size:,.1f} times what it allowed for, so it makes a distant level look too "
-                f"{wrong}. {_SHORTER}; or, if the signal cycles, add seasons with its period."
-            )
+                f"{wrong}. {_SHORTER}. {remedy}"
+            ).rstrip()

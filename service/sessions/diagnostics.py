@@ -12,8 +12,7 @@ from estimators.innovations import Fit, assess
 from estimators.learning.series import stuck_for
 from service.errors import listed, shown
 from service.readings import DAY, SECOND
-from service.schemas.gaussian import GaussianSpec
-from service.schemas.spec import length_of
+from service.schemas.spec import Remedies, Spec
 from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, z_scores
@@ -73,25 +72,23 @@ def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, gate: flo
     )
 
 
-def _is_silent(
-    channel: _Channel, snapshot: Snapshot, spec: GaussianSpec, rows: int, now: int
-) -> bool:
+def _is_silent(channel: _Channel, snapshot: Snapshot, spec: Spec, rows: int, now: int) -> bool:
     if len(channel.times) < 3:
         return not len(channel.times) and rows >= _LATELY
     gaps = np.diff(channel.times.astype(np.float64))
-    patience = max(10 * np.median(gaps), 2 * np.quantile(gaps, 0.99), length_of(spec.hold))
+    patience = max(10 * np.median(gaps), 2 * np.quantile(gaps, 0.99), spec.quiet_for)
     # An old file is no silent sensor, and a count of seconds may not be a date at all.
     live = snapshot.session.stamped or 0 < now - snapshot.newest < 30 * DAY
     until = max(now - 60 * SECOND, snapshot.newest) if live else snapshot.newest
     return bool(until - channel.times.item(-1) > patience > 0)
 
 
-def _misfits(channel: _Channel, learns: bool) -> Iterator[str]:
+def _misfits(channel: _Channel, learns: bool, remedies: Remedies) -> Iterator[str]:
     fit, name = channel.fit, shown(channel.name)
     remedy = (
         "POST to this session's /learn, with ?from= if the sensor has changed."
         if learns
-        else "Leave measurement_std and process_std out of the model, and they will be learned."
+        else remedies.spread
     )
     if fit.size > 1.4 and fit.size_chance < _CHANCE:
         yield (
@@ -106,19 +103,18 @@ def _misfits(channel: _Channel, learns: bool) -> Iterator[str]:
     if abs(fit.bias) > 0.3 and fit.bias_chance < _CHANCE:
         yield (
             f"The readings of {name} are biased: they keep coming in "
-            f"{'above' if fit.bias > 0 else 'below'} what is expected. If the quantity is on the "
-            "move, use kind trend, or add acceleration. If other sensors measure it, calibrate "
-            "this one."
+            f"{'above' if fit.bias > 0 else 'below'} what is expected. {remedies.bias}"
         )
     if fit.strongest > 0.2 and fit.whiteness < _CHANCE:
         yield (
             f"The misses of {name} follow a pattern that the model lacks, so the error bars may be "
-            "too narrow. If it cycles, add seasons; if it has momentum, use kind trend."
-            + ("" if learns else f" {remedy}")
+            f"too narrow. {remedies.pattern}" + ("" if learns else f" {remedy}")
         )
 
 
-def _faults(channel: _Channel, verdicts: dict[str, bool], dates: bool) -> Iterator[str]:
+def _faults(
+    channel: _Channel, verdicts: dict[str, bool], dates: bool, remedies: Remedies
+) -> Iterator[str]:
     name, count = shown(channel.name), len(channel.times)
     if verdicts["disagrees"]:
         yield (
@@ -153,32 +149,30 @@ def _faults(channel: _Channel, verdicts: dict[str, bool], dates: bool) -> Iterat
     if jumps >= 3:
         yield (
             f"{name} has jumped {jumps:,} times in its newest {count:,} readings. The estimate "
-            "follows jumps, but forecasts and crossings do not foresee them. If they come at fixed "
-            'times, add seasons; or give "outliers":"keep" to count them as wander.'
+            f"follows jumps, but forecasts and crossings do not foresee them. {remedies.jumps}"
         )
     if (spikes := np.count_nonzero(flagged)) > max(0.02 * count, 3) + 3 * jumps:
         yield (
             f"{spikes:,} of the newest {count:,} readings of {name} are outliers. Check the "
-            "wiring. If they are error codes, give a range that leaves them out; and "
-            'have "outliers":"reject" in the model.'
+            "wiring. If they are error codes, give a range that leaves them out. "
+            f"{remedies.spikes}"
         )
 
 
 def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
     engine, spec = snapshot.engine, snapshot.engine.spec
-    assert isinstance(spec, GaussianSpec)
     replay = past.recall(
         snapshot, past.newest_span(snapshot, view, ROWS), False, None, view, budget
     )[0]
     times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
     run = snapshot.run(replay)
-    bounds, gate = spec.bounds(), spec.outlier_z
+    bounds, gate, remedies = spec.limits(), spec.outlier_z, spec.remedies()
     channels = {
         name: _channel(run, times, j, bounds, gate) for j, name in enumerate(run.names.channels)
     }
     report, findings = {}, waiting(snapshot)
     explained = bool(findings)
-    restless = spec.hold is None and not spec.may_rest
+    restless = not (spec.quiet_for or spec.may_rest)
     stuck = {name: restless and stuck_for(own.values) > 0 for name, own in channels.items()}
     for name, channel in channels.items():
         peers = [channels[other] for other in spec.peers(name) if not stuck[other]]
@@ -198,9 +192,10 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
             "outlier_share": float(channel.flagged.mean()) if count else math.nan,
             **verdicts,
         }
-        findings += _faults(channel, verdicts, snapshot.dates)
+        findings += _faults(channel, verdicts, snapshot.dates, remedies)
         if not (verdicts["stuck"] or verdicts["disagrees"]):
-            findings += _misfits(channel, name in engine.learners)
+            findings += _misfits(channel, name in engine.learners, remedies)
+    findings += spec.findings(run.extra)
     means = engine.filter.describe(snapshot.carry).mean.tolist()
     open_states = [n for n, mean in zip(run.names.states, means, strict=False) if math.isnan(mean)]
     if hidden := spec.unobservable():

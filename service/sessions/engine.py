@@ -1,6 +1,7 @@
 """The one driver: runs any filter over readings, for sessions and for `/v1/filter` alike."""
 
 import copy
+import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -9,8 +10,8 @@ import numpy as np
 import orjson
 
 from estimators.arrays import Flags
-from estimators.filters.protocol import Block, Carry, DivergedError, Record, Trace
-from service.errors import Invalid
+from estimators.filters.protocol import Block, Carry, OverdueError, Record, RowError, Trace
+from service.errors import Invalid, listed
 from service.readings import ID, Layout, Readings, join
 from service.schemas.models import parse_spec
 from service.schemas.spec import Learned, Spec, length_of
@@ -104,7 +105,14 @@ class Engine:
         present = tuple(name for name in reversed(self.layout.names) if name in rows.names)
         return rows[np.lexsort([*rows.select(present).T, rows.times])]
 
-    def block(self, rows: Readings, step: int = 0, imagined: bool = False) -> Block:
+    def block(
+        self,
+        rows: Readings,
+        step: int = 0,
+        imagined: bool = False,
+        band: float = 0.0,
+        patience: float = math.inf,
+    ) -> Block:
         layout = self.layout
         block = Block(
             self.clock.instant(rows.times),
@@ -112,6 +120,8 @@ class Engine:
             self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(layout.stds),
             rows.select(layout.inputs),
             step or self.clock.grid,
+            level=band,
+            patience=patience,
         )
         return (
             block._replace(imagined=rows.tags >= 0) if imagined and rows.tags is not None else block
@@ -127,12 +137,16 @@ class Engine:
         step: int = 0,
         imagined: bool = False,
         sift: Callable[[Readings, Trace], Flags] | None = None,
+        band: float = 0.0,
     ) -> Replay:
         """Run rows that come in order of time, all later than the carry.
 
         `record` keeps the trace of tagged rows, or of those that `sift` picks from them. `imagined`
         says that no sensor sent the tagged rows. `step` overrides the length of a discrete step.
+        `band` is the probability in the trace's bands, if those are wanted.
         """
+        if smoothed and not self.spec.smooths:
+            raise Invalid("This model's method has no smoother. Leave out ?smoothed=true.")
         checkpoints, kept = [], []
         passed: list[tuple[Carry, Readings, Record]] = []
         rows, outliers = None, 0
@@ -142,7 +156,7 @@ class Engine:
             # Imagined rows of one time follow one another as they were asked for.
             asked = imagined and chunk.tags is not None and (chunk.tags >= 0).all()
             rows = chunk if asked else self.in_order(chunk)
-            block = self.block(rows, step, imagined)
+            block = self.block(rows, step, imagined, band, budget.left)
             budget.afford(self.filter.cost(block))
             level = Record.ROWS if record and rows.tags is not None else Record.OUTLIERS
             if smoothed and (passed or level):
@@ -150,8 +164,10 @@ class Engine:
                 level = Record.OUTLIERS
             try:
                 carry, trace = self.filter.run(carry, block, level)
-            except DivergedError as error:
-                raise _diverged(error.time) from None
+            except RowError as error:
+                raise _refusal(error, rows, block) from None
+            except OverdueError:
+                raise budget.overdue() from None
             if rows.tags is not None and np.count_nonzero(trace.outlier):
                 outliers += int(np.count_nonzero(trace.outlier & (rows.tags >= 0)))
             if level:
@@ -179,11 +195,14 @@ def _tagged(
     return rows, trace
 
 
-def _diverged(time: int) -> Invalid:
+def _refusal(error: RowError, rows: Readings, block: Block) -> Invalid:
+    """Rows go by their number in the request, if they came with it."""
+    tags = np.empty(0, np.int64) if rows.tags is None else rows.tags[block.times == error.time]
+    numbers = (np.sort(tags[tags >= 0]) + 1).tolist()
+    place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}, " if numbers else ""
     return Invalid(
-        f"At time {seconds_text(time)} ({date_text(time)}), the estimate grows past what a number "
-        "can hold. Nothing was changed. Look for a reading or an accuracy near there that is far "
-        "out of scale with the model."
+        f"At {place}time {seconds_text(error.time)} ({date_text(error.time)}), {error.reason}. "
+        "Nothing was changed."
     )
 
 

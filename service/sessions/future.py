@@ -23,12 +23,12 @@ def _moved(carry: Carry, time: int) -> Carry:
 
 
 def onward(
-    engine: Engine, carry: Carry, gap: int, steps: int, record: bool, budget: Budget
+    engine: Engine, carry: Carry, gap: int, steps: int, budget: Budget, band: float = 0.0
 ) -> Replay:
-    """Evenly spaced rows after a carry's newest."""
+    """Evenly spaced rows after a carry's newest. They are recorded if a band is wanted."""
     rows = Readings.unmeasured(series(carry.marks.item(TIME) + gap, gap, steps)).tagged()
     step = SECOND if engine.clock.counts_rows else 0
-    return engine.replay(carry, [rows], budget, record, step=step, imagined=True)
+    return engine.replay(carry, [rows], budget, band > 0, step=step, imagined=True, band=band)
 
 
 def placed(snapshot: Snapshot, now: int) -> Carry:
@@ -43,7 +43,7 @@ def state_ahead(snapshot: Snapshot, ahead: str, now: int, budget: Budget) -> byt
     gap = snapshot.engine.clock.length("ahead", ahead)
     if gap == 0:
         return snapshot.state
-    carry = onward(snapshot.engine, placed(snapshot, now), gap, 1, False, budget).carry
+    carry = onward(snapshot.engine, placed(snapshot, now), gap, 1, budget).carry
     return state_json(snapshot.engine, carry, snapshot.dates)
 
 
@@ -64,7 +64,7 @@ def forecast(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget)
     budget.generate(query.steps)
     engine.check_table(query.steps, budget)
     gap = engine.clock.length("every", query.every)
-    replay = onward(engine, placed(snapshot, now), gap, query.steps, True, budget)
+    replay = onward(engine, placed(snapshot, now), gap, query.steps, budget, query.level)
     return snapshot.run(replay).forecast(query.level)
 
 
@@ -84,7 +84,7 @@ def predict(
             f"The time {time_text(rows.times.item(0), snapshot.dates)} is before the newest row, "
             f"{time_text(snapshot.newest, snapshot.dates)}. For the past, use state?at= or history."
         )
-    replay = engine.replay(snapshot.carry, [rows], budget, True, imagined=True)
+    replay = engine.replay(snapshot.carry, [rows], budget, True, imagined=True, band=query.level)
     source: Source = snapshot
     if snapshot.session.dates is None and intake.timed:
         source = Source(snapshot.session._replace(dates=intake.dates), engine)

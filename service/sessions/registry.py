@@ -1,9 +1,11 @@
 """The sessions in memory, and the order of things: compute, commit, then publish and answer."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ import orjson
 
 from service.errors import Conflict, NotFound, Unavailable, shown
 from service.sessions import learning, timeline
-from service.sessions.budget import Budget
+from service.sessions.budget import Budget, Overdue
 from service.sessions.committer import Committer
 from service.sessions.engine import Engine, Engines
 from service.sessions.posting import Post
@@ -27,6 +29,8 @@ Commit = asyncio.Future[Exception | None]
 
 # Work under this many seconds stays on the event loop, where it costs less than a thread would.
 _QUICK = 20e-6
+# A long gap can make one row slow. It then starts again in a thread, after this many seconds.
+_PATIENCE = 2e-3
 _THREADS = 32
 _FOLDS_A_TICK = 64
 
@@ -162,15 +166,16 @@ class Sessions:
         if post.upload.small:
             intake = post.read(head.engine, settings)
             if len(intake.readings) * head.engine.filter.row_cost < _QUICK and not post.query.rows:
-                budget = Budget(settings)
-                arrival = post.arrival(intake, head, budget)
-                added = timeline.append(head, arrival, budget)
+                hurried, added = Budget(settings, _PATIENCE), None
+                arrival = post.arrival(intake, head, hurried)
+                with suppress(Overdue):
+                    added = timeline.append(head, arrival, hurried)
                 if added and not self.upkeep.waits_for(added):
                     return post.answered(intake, head, len(arrival.rows), added, settings)
                 if added and learning.is_brief(added.change.snapshot):
                     old = await self.settled(slot, name)
                     with self.upkeep.charged(), self._store.view() as view:
-                        return post.apply(intake, old, view, budget)
+                        return post.apply(intake, old, view, Budget(settings))
         else:
             intake = await self.compute(post.read, head.engine, settings)
         old = await self.settled(slot, name)
@@ -203,7 +208,7 @@ class Sessions:
         if slot.head is not None:
             return slot.head
         # What is stored opens however long its replay takes.
-        budget = Budget(self.settings, timed=False)
+        budget = Budget(self.settings, math.inf)
         change = await self.consult(
             lambda view, _: timeline.reopen(self._source(name, view), view, budget)
         )

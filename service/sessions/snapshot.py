@@ -1,6 +1,7 @@
 """A session at one version."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -8,6 +9,7 @@ import orjson
 from estimators.filters.protocol import COUNT, LAST_MEASURED, NEVER, TIME, Carry, Health
 from service.errors import Invalid, NotFound, shown
 from service.readings import EARLIEST, SECOND, Readings
+from service.schemas.spec import LIKELIEST, Names
 from service.sessions.clock import series
 from service.sessions.columns import Run
 from service.sessions.engine import Engine, Replay
@@ -135,6 +137,18 @@ def state_json(engine: Engine, carry: Carry, dates: bool) -> bytes:
         "count": marks[COUNT],
         "log_likelihood": estimate.log_likelihood,
     }
+    if len(estimate.interval):
+        state["interval"] = dict(zip(names, estimate.interval.tolist(), strict=True))
     if len(estimate.extra):
-        state |= dict(zip(engine.names.extras, estimate.extra.tolist(), strict=True))
+        state |= _extras(engine.names, estimate.extra.tolist())
     return orjson.dumps(state)
+
+
+def _extras(names: Names, numbers: list[float]) -> dict[str, Any]:
+    classes = names.classes
+    own: dict[str, Any] = dict(list(zip(names.extras, numbers, strict=True))[len(classes) :])
+    if not classes:
+        return own
+    if LIKELIEST in own:
+        own[LIKELIEST] = classes[int(own[LIKELIEST])]
+    return {"probabilities": dict(zip(classes, numbers, strict=False)), **own}

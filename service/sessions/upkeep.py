@@ -141,7 +141,7 @@ class Upkeep:
         async with sessions.slot(name) as slot:
             old = await sessions.settled(slot, name)
             if old.session.due is not None and old.session.due <= now and not slot.watchers:
-                budget = Budget(sessions.settings, timed=False)
+                budget = Budget(sessions.settings, math.inf)
                 change = await sessions.consult(
                     lambda view, _: retention.fold(old, now, view, budget)
                 )
