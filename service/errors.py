@@ -58,3 +58,8 @@ def listed(values: Iterable[object]) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word[:200], list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def sentence(reason: object) -> str:
+    """With a full stop, unless it has an ending."""
+    return text if (text := str(reason)).endswith((".", "?")) else f"{text}."

@@ -6,12 +6,16 @@ import math
 import operator
 import random
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import PchipInterpolator
 
-from estimators.formulas.evaluate import evaluate
+from estimators.formulas import interpreter
+from estimators.formulas.graph import AFFINE, CONSTANT, CURVED, Graph, program_of
 from estimators.formulas.parse import parse
+from estimators.formulas.tables import pieces
 from estimators.formulas.tape import Op
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -50,6 +54,21 @@ ORACLES |= {
 }
 
 
+def evaluate(tape, rows):
+    return interpreter.evaluate(program_of(tape), rows)[:, 0]
+
+
+def gradient(text, rows, tables=()):
+    """By each name in turn."""
+    tape = parse(text, tables=["f", "g"][: len(tables)])
+    n = len(tape.names)
+    graph = Graph(2 * n, tables)
+    node = graph.add(tape, dict(zip(tape.names, range(n), strict=True)))
+    program = graph.program([node, *graph.tangents([node], {k: n + k for k in range(n)})])
+    seeded = [np.hstack((rows, np.tile(seed, (len(rows), 1)))) for seed in np.eye(n)]
+    return np.array([interpreter.evaluate(program, each) for each in seeded]).transpose(2, 1, 0)
+
+
 def value(text, **variables):
     tape = parse(text)
     return evaluate(tape, np.array([[variables[name] for name in tape.names]], dtype=float))[0]
@@ -60,6 +79,86 @@ def test_each_operation_matches_python(text):
     tape = parse(text)
     rows = np.random.default_rng(1).uniform(0.01, 0.99, (200, len(tape.names)))
     assert_allclose(evaluate(tape, rows), [ORACLES[text](*row) for row in rows], 1e-14, 2e-15)
+
+
+WIDE = {"sin": np.sin, "cos": np.cos, "exp": np.exp, "log": np.log, "atan": np.arctan}
+WIDE |= {"atan2": np.arctan2, "hypot": np.hypot}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_the_vector_functions_are_right_to_rounding_over_the_whole_range(name):
+    rng = np.random.default_rng(5)
+    tape = parse(f"{name}(x, y)" if WIDE[name].nin == 2 else f"{name}(x)")
+    scales = np.concatenate(
+        [rng.uniform(*span, 20_000) for span in ((-1, 3), (0, 17), (-320, 307))]
+    )
+    edges = [0, -0.0, np.inf, -np.inf, 1, -1, 5e-324, 1.7e308, -1.7e308, 709.7, -745, -708.5]
+    rows = rng.normal(size=(len(scales), 2)) * 10 ** scales[:, None]
+    turns = np.arange(1, 4001).reshape(-1, 2) * np.pi / 2
+    rows = np.vstack((rows, turns, [*itertools.product(edges, repeat=2)]))[:, : len(tape.names)]
+    with np.errstate(all="ignore"):
+        expected = WIDE[name](*rows.T)
+    assert_allclose(evaluate(tape, rows), expected, 9e-16, 1e-323)
+
+
+SMOOTH = {f"{name}(x)": getattr(mpmath, name) for name in OF_ONE.replace(" lgamma", "").split()}
+SMOOTH |= {text: ORACLES[text] for text in ("x * y", "x / y", "x - y", "-x", "max(x, y)")}
+SMOOTH |= {
+    "lgamma(20*x)": lambda x: mpmath.loggamma(20 * x),
+    "lgamma(-5*x)": lambda x: mpmath.log(abs(mpmath.gamma(-5 * x))),
+    "x ^ y": mpmath.power,
+    "x^5 / y^-2": lambda x, y: x**5 * y**2,
+    "atan2(x - 0.5, y - 0.5)": lambda x, y: mpmath.atan2(x - 0.5, y - 0.5),
+    "hypot(x, y)": mpmath.hypot,
+    "3*x % y": lambda x, y: 3 * x % y,
+    "abs(x - 0.5) * sign(y - 0.5)": lambda x, y: abs(x - 0.5) * mpmath.sign(y - 0.5),
+    "clip(x, y, z)": ORACLES["clip(x, y, z)"],
+    "where(x > 0.5, sqrt(x - 0.5), log(0.5 - x))": lambda x: (
+        mpmath.sqrt(x - 0.5) if x > 0.5 else mpmath.log(0.5 - x)
+    ),
+}
+
+
+@pytest.mark.parametrize("text", SMOOTH)
+def test_derivatives_match_mpmath(text):
+    rows = np.random.default_rng(6).uniform(0.01, 0.99, (25, len(parse(text).names)))
+    orders = np.eye(rows.shape[1], dtype=int).tolist()
+    with mpmath.workdps(40):
+        expected = [
+            [float(mpmath.diff(SMOOTH[text], row, k)) for k in orders] for row in rows.tolist()
+        ]
+    assert_allclose(gradient(text, rows)[1], expected, 1e-11, 1e-13)
+
+
+def test_an_infinite_slope_spoils_no_other_direction():
+    assert_array_equal(gradient("sqrt(x) + 2*y", np.array([[0.0, 1]]))[1], [[np.inf, 2]])
+
+
+def test_a_table_is_scipys_monotone_curve_and_goes_straight_on():
+    x, y = np.array([0, 0.1, 0.5, 0.6, 1]), np.array([3, 3.4, 3.6, 3.6, 4.2])
+    tables = pieces(x[:2], x[:2]), pieces(x, y)
+    inside = np.append(x[:-1], np.random.default_rng(7).random(50))
+    values, slopes = gradient("g(x)", np.append(inside, [-1, 2])[:, None], tables)[:, :, 0]
+    curve = PchipInterpolator(x, y)
+    assert_allclose(values, [*curve(inside), -1, 5.7])
+    assert_allclose(slopes, [*curve(inside, 1), 4, 1.5], atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "degree"),
+    [
+        ("sin(u)", CONSTANT),
+        ("x^1/u - exp(u)*(y + 1)", AFFINE),
+        ("where(u > 0, x, -y)", AFFINE),
+        ("x*y", CURVED),
+        ("u/x", CURVED),
+        ("where(x > 0, x, y)", CURVED),
+        ("abs(x)", CURVED),
+    ],
+)
+def test_how_a_formula_depends_on_the_states(text, degree):
+    graph = Graph(3)
+    assert graph.degree([graph.add(parse(text), {"x": 0, "y": 1, "u": 2})], {0, 1}) == degree
 
 
 @pytest.mark.parametrize("text", ORACLES)
@@ -138,17 +237,19 @@ def test_the_tape_is_flat_and_only_looks_back():
     ("text", "message"),
     [
         (" ", "empty"),
-        ("2x", "missing or out of place"),
-        ("x +", "missing or out of place"),
+        ("2x", "missing before 'x' at character 2"),
+        ("x +", r"missing after '\+' at character 3"),
+        ("x + * 2", r"'\*' at character 5 is out of place"),
         ("x, x", "comma"),
         ("()", "out of place"),
         ("sin(*x)", "out of place"),
         ("sin(**x)", "out of place"),
         ("sin(x)(x)", "out of place"),
-        ("x if x else 1", "out of place"),
+        ("x if x else 1", "missing before 'if'"),
         ("x // 2", "out of place"),
-        ("1j", "out of place"),
-        ("(x", "brackets"),
+        ("1j", "missing before 'j'"),
+        ("2*(x", "character 3 is never closed"),
+        ("x) + (x", "character 2 closes nothing"),
         ("x = 1", "Write '=='"),
         ("x.real", "character 2"),
         ("x[0]", "not allowed"),
@@ -158,8 +259,12 @@ def test_the_tape_is_flat_and_only_looks_back():
         ("\ud800", "not allowed"),
         ("x²", r"x\^2"),
         ("True", "1 and 0"),
-        ("speed", "'speed' is unknown"),
-        ("ln(x)", "'ln' is not a function"),
+        ("x^2 + sped", "'sped' at character 7 is unknown. Did you mean 'speed'"),
+        ("X", "Did you mean 'x'"),
+        ("mass", "names here are 'x', 'speed'"),
+        ("sin + 1", "is a function"),
+        ("1 + sqr(x)", "character 5 .* Did you mean 'sqrt'"),
+        ("ln(x)", "not a function. Did you mean 'log'"),
         ("2(x)", r"Write \* to multiply"),
         ("sin()", "takes 1 .* not 0"),
         ("atan2(x, x, x)", "takes 2 .* not 3"),
@@ -174,16 +279,18 @@ def test_the_tape_is_flat_and_only_looks_back():
 )
 def test_bad_text_is_explained(text, message):
     with pytest.raises(ValueError, match=message):
-        parse(text, known=["x"])
+        parse(text, known=["x", "speed"])
 
 
-def test_random_text_gives_a_tape_or_a_value_error():
+def test_random_text_gives_arithmetic_or_a_value_error():
     rng = random.Random(4)
-    pieces = [*"xx12(()),+-*/^%<>=.e \0'\\é²", "**", " not ", " and ", " in ", "min(", "sin(", "pi"]
+    bits = [*"xx12(()),+-*/^%<>=.e \0'\\é²", "**", " not ", " and ", " in ", "min(", "sin(", "pi"]
+    bits += ["__import__(", "lambda", " is ", " for ", " if ", ":=", "[", "{", "@", ";", "\n", "f'"]
     tapes = []
-    for _ in range(20_000):
+    for _ in range(40_000):
         with contextlib.suppress(ValueError):
-            tapes.append(parse("".join(rng.choices(pieces, k=rng.randint(1, 7)))))
+            tapes.append(parse("".join(rng.choices(bits, k=rng.randint(1, 7)))))
     assert len(tapes) > 500
     for tape in tapes:
+        assert set(tape.ops.tolist()) <= set(range(Op.CONSTANT, Op.TABLE))
         assert evaluate(tape, np.ones((2, len(tape.names)))).shape == (2,)

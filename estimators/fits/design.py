@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from estimators.arrays import Floats, Ints
-from estimators.formulas.evaluate import evaluate
+from estimators.formulas.graph import program_of
+from estimators.formulas.interpreter import Program, evaluate
 from estimators.formulas.tape import Tape
 
 
@@ -101,11 +102,11 @@ class _Lags(NamedTuple):
 
 class _Formula(NamedTuple):
     names: list[str]
-    tape: Tape
+    program: Program
     places: Ints
 
     def fill(self, out: Floats, values: Floats, earlier: Floats) -> None:
-        out[:, 0] = evaluate(self.tape, values.take(self.places, axis=1))
+        out[:] = evaluate(self.program, values.take(self.places, axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +145,9 @@ class Design:
             sources, steps = zip(*lagged, strict=True)
             labels = [f"{column}_lag{lag}" for column, lag in lagged]
             derived.append(_Lags(labels, places(sources), np.array(steps)))
-        derived += [_Formula([text], tape, places(tape.names)) for text, tape in formulas]
+        derived += [
+            _Formula([text], program_of(tape), places(tape.names)) for text, tape in formulas
+        ]
         names = ["intercept"] * intercept + [*inputs]
         names += [name for terms in derived for name in terms.names]
         depth = max((lag for _, lag in lagged), default=0)

@@ -6,6 +6,8 @@ another letter. It also leaves the parser no string or odd literal to warn about
 
 import ast
 import re
+from bisect import bisect
+from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"(?P<word>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[^\W\d]\w*)"
@@ -16,30 +18,67 @@ _LOGIC = ("and", "or", "not")
 _ADVICE = {"=": "==", "&": "and", "|": "or", "!": "not", "~": "not"}
 
 
-def read(text: str) -> tuple[ast.expr, dict[str, str]]:
-    """The tree, and the word behind each of its `ast.Name`s. Raises ValueError."""
-    words: dict[str, str] = {}
-    source = []
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if match["stray"]:
-            advice = f". Write {_ADVICE[token]!r}" if token in _ADVICE else ""
-            raise ValueError(f"{token!r} at character {match.start() + 1} is not allowed{advice}")
-        if match["word"] and token not in _LOGIC:
-            mask = f"w{len(words)}"
-            words[mask], token = token, mask
-        source.append("**" if token == "^" else token)
-    if not source:
-        raise ValueError("it is empty")
-    if source.count("(") != source.count(")"):
-        raise ValueError("its brackets do not match")
+def quoted(word: str) -> str:
+    return repr(word if len(word) <= 40 else word[:39] + "…")
+
+
+class Source(NamedTuple):
+    """The tokens of a text, and the column at which each stands in its masked form."""
+
+    tokens: list[re.Match[str]]
+    columns: list[int]
+
+    def _token(self, column: int) -> re.Match[str]:
+        return self.tokens[max(bisect(self.columns, column) - 1, 0)]
+
+    def word(self, name: ast.Name) -> str:
+        return self._token(name.col_offset)[0]
+
+    def place(self, column: int) -> str:
+        return _place(self._token(column))
+
+
+def _place(token: re.Match[str]) -> str:
+    return f"{quoted(token[0])} at character {token.start() + 1}"
+
+
+def _check_order(tokens: list[re.Match[str]]) -> None:
+    """Refuse what Python would read in a way of its own, or blame on the wrong place."""
+    opened, after_value = [], False
+    for token in tokens:
+        text, word = token[0], bool(token["word"]) and token[0] not in _LOGIC
+        if token["stray"]:
+            advice = f". Write {_ADVICE[text]!r}" if text in _ADVICE else ""
+            raise ValueError(f"{_place(token)} is not allowed{advice}")
+        if word and after_value:
+            raise ValueError(f"an operator is missing before {_place(token)}. Write 2*x, not 2x")
+        if text == "(":
+            opened.append(token)
+        elif text == ")" and not (opened and opened.pop()):
+            raise ValueError(f"the bracket {_place(token)} closes nothing")
+        after_value = word or text == ")"
+    if opened:
+        raise ValueError(f"the bracket {_place(opened[-1])} is never closed")
+    if not after_value:
+        raise ValueError(
+            f"a value is missing after {_place(tokens[-1])}" if tokens else "it is empty"
+        )
+
+
+def read(text: str) -> tuple[ast.expr, Source]:
+    """Raises ValueError."""
+    source, masked = Source(list(_TOKEN.finditer(text)), [0]), []
+    _check_order(source.tokens)
+    for token in source.tokens:
+        word = token["word"] and token[0] not in _LOGIC
+        masked.append("w" if word else "**" if token[0] == "^" else token[0])
+        source.columns.append(source.columns[-1] + len(masked[-1]) + 1)
+    source.columns.pop()
     try:
-        return ast.parse(" ".join(source), mode="eval").body, words
+        return ast.parse(" ".join(masked), mode="eval").body, source
     except SyntaxError as error:
         if "too many nested" not in error.msg:
-            raise ValueError(
-                "an operator or a value is missing or out of place. Write, for example, 2*x + 1"
-            ) from None
+            raise ValueError(f"{source.place((error.offset or 1) - 1)} is out of place") from None
     except (RecursionError, MemoryError):  # The parser reports its own full stack as MemoryError.
         pass
     raise ValueError("it is nested too deeply")

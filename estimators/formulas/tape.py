@@ -1,4 +1,4 @@
-"""A checked formula as flat arrays, which a compiled interpreter can run as they are."""
+"""A checked formula as a flat list of steps."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -8,9 +8,11 @@ from estimators.arrays import Floats, Ints
 Op = IntEnum(
     "Op",
     "CONSTANT VARIABLE NEGATE ADD SUBTRACT MULTIPLY DIVIDE MODULO POWER "
-    "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT "
+    "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT SIGN MIN MAX "
     "SIN COS TAN ASIN ACOS ATAN ATAN2 SINH COSH TANH EXP LOG LOG10 LGAMMA SQRT "
-    "ABS SIGN MIN MAX HYPOT CLIP WHERE",
+    "ABS HYPOT CLIP WHERE TABLE "
+    # Only derivatives have these. CHAIN multiplies, and gives zero if its second operand is.
+    "DIGAMMA SLOPE CHAIN",
 )
 UNUSED = -1
 
@@ -19,6 +21,7 @@ class Tape(NamedTuple):
     """Step i applies `ops[i]` to the results of the earlier steps `operands[i]`.
 
     The operand of CONSTANT is a place in `constants`, and that of VARIABLE a place in `names`.
+    The second operand of TABLE is a place in the tables that the formula was read with.
     The last step is the formula's value.
     """
 

@@ -19,6 +19,7 @@ LANES = 8
 _numba: Any = extending
 _cgutils: Any = cgutils
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_BITS = ir.VectorType(ir.IntType(64), LANES)
 _INDEX = ir.IntType(32)
 
 
@@ -111,6 +112,46 @@ def _total(_: Any, value: Any) -> Any:
     return types.float64(_lanes), emit
 
 
+def _elementwise(emit: Callable[..., Any], count: int) -> Any:
+    """An operation on one, three or four values, each of them lanes or a number for all."""
+
+    def typed(*given: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return emit(builder, *(_spread(builder, value) for value in arguments))
+
+        return _lanes(*(_lanes if kind == _lanes else types.float64 for kind in given)), lower
+
+    # Numba reads the number of arguments from the signature.
+    forms = {
+        1: lambda _, a: typed(a),
+        3: lambda _, a, b, c: typed(a, b, c),
+        4: lambda _, a, b, c, d: typed(a, b, c, d),
+    }
+    return _numba.intrinsic(forms[count])
+
+
+def _builtin(name: str, count: int = 1) -> Any:
+    def emit(builder: Any, *operands: Any) -> Any:
+        kind, full = ir.FunctionType(_VECTOR, [_VECTOR] * count), f"llvm.{name}.v{LANES}f64"
+        return builder.call(_cgutils.get_or_insert_function(builder.module, kind, full), operands)
+
+    return _elementwise(emit, count)
+
+
+def _choice(test: str) -> Any:
+    return _elementwise(lambda on, a, b, *ends: on.select(on.fcmp_ordered(test, a, b), *ends), 4)
+
+
+def _on_bits(*steps: tuple[str, int]) -> Any:
+    def emit(builder: Any, value: Any) -> Any:
+        bits = builder.bitcast(value, _BITS)
+        for instruction, number in steps:
+            bits = getattr(builder, instruction)(bits, ir.Constant(_BITS, [number] * LANES))
+        return builder.bitcast(bits, _VECTOR)
+
+    return _elementwise(emit, 1)
+
+
 def _define(operation: Any, instruction: str) -> None:
     def typed(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -143,3 +184,22 @@ store: Callable[[Floats, Index, Lanes], None] = _numba.intrinsic(_store)
 store_first: Callable[[Floats, Index, Lanes, int], None] = _numba.intrinsic(_store_first)
 zeros: Callable[[], Lanes] = _numba.intrinsic(_zeros)
 total: Callable[[Lanes], float] = _numba.intrinsic(_total)
+
+Either = Lanes | float
+
+spread: Callable[[float], Lanes] = _elementwise(lambda _, value: value, 1)
+absolute: Callable[[Lanes], Lanes] = _builtin("fabs")
+square_root: Callable[[Lanes], Lanes] = _builtin("sqrt")
+nearest: Callable[[Lanes], Lanes] = _builtin("rint")
+# a·b + c, rounded once.
+fused: Callable[[Either, Either, Either], Lanes] = _builtin("fma", 3)
+# The third value where the first two compare so, and the fourth elsewhere, NaN included.
+if_below: Callable[[Either, Either, Either, Either], Lanes] = _choice("<")
+if_equal: Callable[[Either, Either, Either, Either], Lanes] = _choice("==")
+# A whole number added to this stands in the lowest bits, with the bias of an exponent.
+BIASED = 2.0**52 + 1023
+# Of a positive normal number: BIASED plus its exponent, and the rest, in [1, 2).
+biased_exponent: Callable[[Lanes], Lanes] = _on_bits(("lshr", 52), ("or_", (1023 + 52) << 52))
+mantissa: Callable[[Lanes], Lanes] = _on_bits(("and_", 2**52 - 1), ("or_", 1023 << 52))
+# 2ᵏ from BIASED + k.
+power_of_two: Callable[[Lanes], Lanes] = _on_bits(("shl", 52))

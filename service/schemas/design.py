@@ -10,7 +10,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 from estimators.fits.design import Cycle, Design
 from estimators.formulas.parse import parse
 from estimators.formulas.tape import Tape
-from service.errors import Invalid, listed, shown
+from service.errors import Invalid, listed, sentence, shown
 from service.readings import SECOND
 from service.schemas.values import Column, Number, Strict, check_column, must_be, parse_duration
 
@@ -119,7 +119,7 @@ class DesignKeys(Strict):
             for name in tape.names:
                 check_column(name)
         except ValueError as error:
-            raise Invalid(f"{term} is not a formula: {error}.") from None
+            raise Invalid(f"{term} is not a formula: {sentence(error)}") from None
         if not text.strip().isprintable():
             raise Invalid(f"{term} names a parameter, so write it on one line, with plain spaces.")
         if re.search(r"\bpi\b", text) and "pi" in (*self.inputs, *self.fourier, *self.lags):

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from service.errors import Invalid, listed, shown, suggestion
+from service.errors import Invalid, listed, sentence, shown, suggestion
 from service.readings import LATEST
 from service.tables.cells import LARGEST, NUMBER
 from service.tables.times import UNITS
@@ -121,8 +121,7 @@ def explained(errors: Iterable[Mapping[str, Any]], what: str) -> Invalid:
         )
         if error["type"] not in ("value_error", "missing"):
             message = f"{message.replace('Input should', 'should')}, not {shown(error['input'])}"
-        sentence = f"{shown(place)}: {message}" if place else message
-        sentences.append(sentence if sentence.endswith((".", "?")) else f"{sentence}.")
+        sentences.append(sentence(f"{shown(place)}: {message}" if place else message))
     return Invalid(f"In the {what}, {' '.join(sentences)}")
 
 
