@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     max_json_depth: PositiveInt = 32
     max_states: PositiveInt = 256
     max_learned: PositiveInt = 64
+    max_particles: PositiveInt = 1_000_000
     max_formula_characters: PositiveInt = 2000
     max_columns: PositiveInt = 4096
     max_generated_rows: PositiveInt = 10_000_000

@@ -17,7 +17,8 @@ from service.schemas.models import KINDS, parse_spec
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
 from service.sessions.future import onward
-from service.sessions.learning import teach
+from service.sessions.learning import Course, teach
+from service.sessions.log import Log
 from service.settings import Settings
 
 _log = logging.getLogger("estimand")
@@ -52,7 +53,7 @@ def _rehearse(engine: Engine, budget: Budget) -> None:
     # Small whole numbers are readings that every family takes.
     values = rng.integers(0, 9, (20, len(names.channels))).astype(np.float64)
     rows = Readings(SECOND * np.arange(20), names.channels, values).tagged()
-    engine = teach(engine, [rows], budget)[0]
+    engine = teach(engine, Course(Log(None, 0, rows)), budget)[0]
     carry = engine.replay(engine.filter.start(), [rows], budget, True, engine.spec.smooths).carry
     engine.filter.describe(onward(engine, carry, SECOND, 1, budget, LEVEL).carry)
     weights = np.ones(len(names.states + names.classes))

@@ -180,7 +180,7 @@ def test_a_request_that_overflows_changes_nothing(client):
     before = get(client, "state"), get(client, "measurements")
     for t in (1.5, 9):
         rows = [{"t": 10, "y": None}, {"t": t, "y": 1}]
-        assert f"At time {t}" in refused(client.post(f"{S}/measurements", json=rows))
+        assert f"At row 2, time {t}" in refused(client.post(f"{S}/measurements", json=rows))
     assert (get(client, "state"), get(client, "measurements")) == before
 
 

@@ -42,14 +42,22 @@ class LinearModel:
     waiting: Flags | None = None  # the states whose noise is not known yet
     fastest: float | None = None  # a bound on the eigenvalues of |A|, if its norm is far larger
     unscored: int = 0  # the first times, whose readings a wide prior takes up
+    curved: Flags | None = None  # the channels whose row of H only stands in for a formula
     labels: Labels = Labels()  # noqa: RUF009
+
+    @property
+    def pace(self) -> float:
+        """The fastest that a state turns or decays, in radians a nanosecond."""
+        if self.time_unit is None:
+            return 0.0
+        return float(abs(np.linalg.eigvals(self.dynamics)).max() / self.time_unit)
 
     @property
     def direct(self) -> Flags:
         """By channel and state, where a sensor reads that state and no other."""
         seen = self.observation != 0
         found: Flags = seen & (seen.sum(axis=1, keepdims=True) == 1) & (not self.by_row)
-        return found
+        return found if self.curved is None else found & ~self.curved[:, None]
 
 
 def following(model: LinearModel, waiting: Flags) -> tuple[LinearModel, Flags, Flags]:

@@ -99,7 +99,7 @@ class Trace(NamedTuple):
     # Left empty, they are those of normal distributions.
     bands: Floats = np.empty((0, 0, 2))
 
-    def at(self, rows: Flags | Ints) -> "Trace":
+    def at(self, rows: Flags | Ints | slice) -> "Trace":
         return Trace._make(part[rows] if len(part) else part for part in self)
 
 

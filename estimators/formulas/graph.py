@@ -139,7 +139,7 @@ class Graph:
         zero, found = self.constant(0), dict(seeds)
         for node in self.behind(nodes):
             own = [found.get(operand, zero) for operand in self._steps[node][1]]
-            if any(tangent != zero for tangent in own):
+            if node not in seeds and any(tangent != zero for tangent in own):
                 found[node] = self._tangent(node, own, zero)
         return [found.get(node, zero) for node in nodes]
 

@@ -101,15 +101,15 @@ def _zeros(_: Any) -> Any:
     return _lanes(), lambda *_: ir.Constant(_VECTOR, None)
 
 
-def _total(_: Any, value: Any) -> Any:
+def _reduction(join: Callable[[Any, Any, Any], Any]) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = arguments[0]
         while (half := vector.type.count // 2) > 0:
             low = _shuffle(builder, vector, list(range(half)))
-            vector = builder.fadd(low, _shuffle(builder, vector, list(range(half, 2 * half))))
+            vector = join(builder, low, _shuffle(builder, vector, list(range(half, 2 * half))))
         return builder.extract_element(vector, _INDEX(0))
 
-    return types.float64(_lanes), emit
+    return _numba.intrinsic(lambda _, value: (types.float64(_lanes), emit))
 
 
 def _elementwise(emit: Callable[..., Any], count: int) -> Any:
@@ -183,7 +183,10 @@ store: Callable[[Floats, Index, Lanes], None] = _numba.intrinsic(_store)
 # Stores only the first few lanes, for arrays without padding.
 store_first: Callable[[Floats, Index, Lanes, int], None] = _numba.intrinsic(_store_first)
 zeros: Callable[[], Lanes] = _numba.intrinsic(_zeros)
-total: Callable[[Lanes], float] = _numba.intrinsic(_total)
+total: Callable[[Lanes], float] = _reduction(lambda on, a, b: on.fadd(a, b))
+greatest: Callable[[Lanes], float] = _reduction(
+    lambda on, a, b: on.select(on.fcmp_ordered("<", a, b), b, a)
+)
 
 Either = Lanes | float
 

@@ -19,7 +19,7 @@ from estimators.gaussian.factor import (
     transform,
     triangularize_stack,
 )
-from estimators.gaussian.lanes import LANES, load, store, zeros
+from estimators.gaussian.lanes import LANES, absolute, load, store, total, zeros
 from estimators.gaussian.rows import (
     Arena,
     add,
@@ -70,6 +70,14 @@ class Stepper(NamedTuple):
     spare: Floats
 
 
+@inline
+def transition_in(room: Floats, n: int) -> Transition:
+    """View an array of 2n + 2 padded rows, and one more for each input, as a transition."""
+    return Transition(
+        room[:n], room[2 * n + 2 :], Factor(room[n : 2 * n], room[2 * n]), room[2 * n + 1]
+    )
+
+
 @allocator
 def _new_transition(arena: Arena, n: int, inputs: int) -> Transition:
     room = matrix(arena, n + inputs + 1, n)
@@ -83,6 +91,25 @@ def new_stepper(arena: Arena, n: int, inputs: int) -> Stepper:
         _new_transition(arena, n, inputs),
         matrix(arena, n + 1, n),
     )
+
+
+@kernel
+def expand(series: Floats, generator: Floats, span: float, n: int) -> int:
+    """Fill in the terms of exp(F·span) − I, and count them up to the last that is not zero."""
+    for k in range(len(series)):
+        vanished = True
+        for i in range(n):
+            if k == 0:
+                copy(series[k, i], generator[i], n)
+            else:
+                combine(series[k, i], series[k - 1, i], series[0], n, n)
+            for c in range(0, n, LANES):
+                term = load(series, (k, i, c))
+                store(series, (k, i, c), term / (k + 1) if k else term * span)
+                vanished &= total(absolute(term)) == 0
+        if vanished:
+            return k
+    return len(series)
 
 
 @inline
@@ -146,7 +173,7 @@ def _unit_step(out: Transition, dynamics: Dynamics, scratch: Scratch, n: int) ->
 
 
 @kernel
-def _extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n: int) -> None:
+def extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n: int) -> None:
     """Follow `out` by another transition, which may be `out` itself."""
     transform(scratch.stack, out.noise.directions, then.matrix, n, n)
     copy(scratch.weights, out.noise.weights, n)
@@ -191,9 +218,9 @@ def span_gap(stepper: Stepper, dynamics: Dynamics, gap: float, scratch: Scratch,
         if gap > 1:
             _unit_step(unit, dynamics, scratch, n)
         for bit in range(math.frexp(gap)[1] - 2, -1, -1):
-            _extend(current, current, spare, scratch, n)
+            extend(current, current, spare, scratch, n)
             if math.ldexp(gap, -bit) % 2 >= 1:
-                _extend(current, unit, spare, scratch, n)
+                extend(current, unit, spare, scratch, n)
         return
     doublings = 0
     while not dynamics.ends and gap > dynamics.span:
@@ -201,4 +228,4 @@ def span_gap(stepper: Stepper, dynamics: Dynamics, gap: float, scratch: Scratch,
         doublings += 1
     _short_step(current, dynamics, gap, spare[n], scratch, n)
     for _ in range(doublings):
-        _extend(current, current, spare, scratch, n)
+        extend(current, current, spare, scratch, n)

@@ -16,11 +16,12 @@ from estimators.arrays import Floats
 from estimators.compiled import entry
 from estimators.covariance import covariance_root
 from estimators.filters.kalman import passes
+from estimators.filters.kalman.family import NO_MATRICES, bare_trace
 from estimators.filters.kalman.layout import STD
 from estimators.filters.kalman.outliers import MOVE
+from estimators.filters.kalman.portable import from_names, known_only
 from estimators.filters.kalman.setup import set_up, stack
-from estimators.filters.linear import NO_MATRICES, bare_trace
-from estimators.filters.protocol import NEVER, Block
+from estimators.filters.protocol import NEVER, Block, Carry, RowError
 from estimators.gaussian.belief import WEIGHTS
 from estimators.learning.template import Noise, Template
 
@@ -38,6 +39,7 @@ class Trial(NamedTuple):
     moves: float  # restarts after the first few readings, for the sensor with the fewest
     step: Floats  # the relative change that scoring proposes
     promise: float  # what it should save
+    failure: RowError | None = None  # why formulas could not be run
 
 
 @entry
@@ -104,11 +106,17 @@ class Likelihood:
     """Of a block, as a function of the variances that `given` leaves out: process, then sensors.
 
     A block with several times the model's channels holds that many independent records. `scales`
-    are rough variances of the sensors.
+    are rough variances of the sensors. A `saved` carry takes the place of the prior.
     """
 
     def __init__(
-        self, template: Template, given: Noise, block: Block, nudge: float, scales: Floats
+        self,
+        template: Template,
+        given: Noise,
+        block: Block,
+        nudge: float,
+        scales: Floats,
+        saved: dict[str, Any] | None,
     ) -> None:
         process, sensors = np.isnan(given.process), np.isnan(given.sensors)
         known = np.concatenate((given.process, given.sensors, [1.0]))
@@ -118,7 +126,14 @@ class Likelihood:
         noise = given._replace(
             process=np.zeros(len(process)), sensors=np.where(sensors, scales, given.sensors)
         )
-        single, beliefs, memories = set_up(template.filled(noise), split=False)
+        filled, held = template.filled(noise), np.zeros(block.inputs.shape[1])
+        setup = set_up(filled, split=False)
+        if saved is not None:
+            setup, held = from_names(filled, setup, known_only(saved))
+        single, beliefs, memories = setup
+        self._formulas, self._time = template.formulas, NEVER if saved is None else saved["time"]
+        self._inner = slice(len(process) - template.inner, len(process))
+        single = self._formulas.adapted(single) if self._formulas else single
         fixed = covariance_root(template.model.process_cov)
         parts = (p + 1) * records
         tiled: dict[str, Any] = {
@@ -127,7 +142,7 @@ class Likelihood:
             if isinstance(array, np.ndarray) and name not in ("nodes", "noise")
         }
         tiled["channels"] += np.arange(parts)[:, None] % records * m
-        self._directions = stack([np.concatenate((template.directions, fixed))])
+        self._directions = stack([np.concatenate((template.additive, fixed))])
         self._sources = np.concatenate((template.sources, np.full(len(fixed), -1)))
         tiled["noise"] = self._directions.repeat(parts, axis=0)
         self._model = single._replace(**tiled, still=single.still and not given.process.any())
@@ -135,7 +150,7 @@ class Likelihood:
         self._settled = template.settled if template.settled.any() else None
         self._trials = known[None].repeat(parts, axis=0)
         self._nudges = (1 + nudge * np.eye(p + 1, p, -1)).repeat(records, axis=0)
-        beliefs, held = beliefs.repeat(parts, axis=0), np.zeros(block.inputs.shape[1])
+        beliefs = beliefs.repeat(parts, axis=0)
         self._start = np.concatenate((beliefs.ravel(), np.tile(memories.ravel(), parts), held))
         self._shape, self._block, self._trace = beliefs.shape, block, bare_trace(len(block.times))
         self._scores = np.empty((parts, len(block.times), m, 2))
@@ -156,11 +171,21 @@ class Likelihood:
             beliefs[:, WEIGHTS, : settled.shape[1]] += trials[:, : len(settled)] @ settled
         scores, step = self._scores, np.zeros(len(variances))
         scores.fill(np.nan)
-        outputs = self._trace[:], NO_MATRICES, scores
-        if (
-            passes.run(model[:], np.array([NEVER, 0, NEVER]), numbers, self._block[:], *outputs)
-            >= 0
-        ):
+        carry, block = Carry(np.array([self._time, 0, NEVER]), numbers), self._block
+        if self._formulas is not None:
+            try:
+                self._formulas(
+                    model,
+                    stds[:, self._inner].copy(),
+                    carry,
+                    block,
+                    self._trace,
+                    NO_MATRICES,
+                    scores,
+                )
+            except RowError as error:
+                return Trial(variances, math.inf, 0, 0, 0, step, 0, error)
+        elif passes.run(model[:], *carry, block[:], self._trace[:], NO_MATRICES, scores) >= 0:
             return Trial(variances, math.inf, 0, 0, 0, step, 0)
         by_trial = scores.reshape(len(variances) + 1, -1, *scores.shape[2:])
         cost, scored, flagged, moves, promise = _propose(

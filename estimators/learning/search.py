@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _DAMPING_GAIN, _RIVAL_GAIN = 3.0, 12.0
 # fix a variance to a digit at best, and will soon be learned from again.
 _ROUGH, _FEW = 0.01, 48
 _LARGEST = 1e280
+_OTHER_STARTS = 1e3, 1e-3, 1e-6
 
 
 class Subject(NamedTuple):
@@ -35,6 +36,7 @@ class Subject(NamedTuple):
     order: int = 0  # of a preset: how many times its first source is summed to give a reading
     keeps: bool = False  # the filter will use its outliers
     live: bool = False  # the values are for readings yet to come, which may show more wander
+    saved: dict[str, Any] | None = None  # the carry before the block, where the start matters
 
 
 def _unsorted(times: Ints) -> Ints:
@@ -52,7 +54,7 @@ class _Search:
         n, trials = len(self.plain.model.dynamics), 1 + np.isnan(np.append(*given[:2])).sum()
         # A large model learns from fewer rows, so that one pass takes a few hundredths of a second.
         most = 64 + 4 * n + int(3e7 / (trials * (15 * n + n**3 / 10 + len(given.sensors) * n)))
-        block = block.newest(most)
+        block = block if self.plain.formulas else block.newest(most)
         block = block.at(_unsorted(block.times))
         values, m = block.values, len(given.sensors)
         resolution = np.where(
@@ -115,7 +117,9 @@ class _Search:
 
     def trials(self, damping: float | None = None) -> Callable[[Floats], Trial]:
         template = self.plain if damping is None else self._template(damping)
-        likelihood = Likelihood(template, self.given, self._block, self._nudge, self.scales)
+        likelihood = Likelihood(
+            template, self.given, self._block, self._nudge, self.scales, self._subject.saved
+        )
         if not self._robust:
             likelihood.keep_outliers()
 
@@ -128,7 +132,15 @@ class _Search:
     def fit(self, start: Floats) -> Trial:
         """Roughly the best fit with the damping that is given, or with none."""
         self._trial_at = self.trials()
-        best = climb(self._trial_at, self._trial_at(start), _ROUGH)
+        best = self._trial_at(start)
+        if self.plain.formulas:
+            # A stand-in's scale is rough, and the wrong noise can make formulas lose their way.
+            process = np.arange(len(start)) < np.count_nonzero(self._unknown[0])
+            others = [self._trial_at(start * factor**process) for factor in _OTHER_STARTS]
+            best = min(best, *others, key=lambda trial: trial.cost)
+            if best.failure is not None:
+                raise best.failure
+        best = climb(self._trial_at, best, _ROUGH)
         # A filter that keeps its outliers never restarts, and needs the noise to follow a move.
         if self._robust and (best.flagged > _MOST_FLAGGED or (best.moves and self._subject.keeps)):
             self._robust = False

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.kalman.layout import Model
 from estimators.filters.linear_model import LinearModel
+from estimators.filters.protocol import Block, Carry, Trace
 
 
 class Noise(NamedTuple):
@@ -28,6 +30,27 @@ class Noise(NamedTuple):
         )
 
 
+class Formulas(Protocol):
+    """What runs in place of a model that only stands in."""
+
+    @property
+    def row_cost(self) -> float: ...
+
+    def adapted(self, model: Model) -> Model: ...
+
+    def __call__(
+        self,
+        model: Model,
+        stds: Floats,
+        carry: Carry,
+        block: Block,
+        trace: Trace,
+        later: Floats,
+        scores: Floats,
+    ) -> None:
+        """Advance a carry in place, given by part the standard deviations of their own noises."""
+
+
 class Template(NamedTuple):
     """Each source of process noise adds its variance along some directions."""
 
@@ -37,12 +60,21 @@ class Template(NamedTuple):
     settled: Floats  # by source and state, the prior variance for each unit of the source's
     # The prior variance of each state that starts wide, given those of sources and best sensor.
     wide: Callable[[Floats, float], Floats] | None = None
+    formulas: Formulas | None = None
+    inner: int = 0  # the last sources are noises in the formulas, and their directions only a guide
 
     @staticmethod
     def by_state(model: LinearModel, sources: int) -> "Template":
         """A source for each state, or none at all."""
         n = len(model.dynamics)
         return Template(model, np.eye(sources, n), np.arange(sources), np.zeros((sources, n)))
+
+    @property
+    def additive(self) -> Floats:
+        """The directions, with zeros for those that add no noise themselves."""
+        return np.asarray(
+            self.directions * (self.sources < len(self.settled) - self.inner)[:, None]
+        )
 
     def _waiting(self, sources: Flags, deaf: bool) -> Flags:
         """The states that unknown sources drive, or all of them if no sensor's noise is known."""
@@ -68,7 +100,7 @@ class Template(NamedTuple):
             blur = rounding * np.exp(-excess / np.maximum(rounding, 1e-300) * np.pi**2 / 3)
         measurement_cov = model.measurement_cov.copy()
         np.fill_diagonal(measurement_cov, sensors)
-        added = (self.directions.T * process[self.sources]) @ self.directions
+        added = (self.additive.T * process[self.sources]) @ self.directions
         prior, mean = process @ self.settled, model.prior_mean
         if self.wide is not None:
             wide = self.wide(process, float(np.fmin.reduce(sensors)))

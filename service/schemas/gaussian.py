@@ -124,14 +124,17 @@ class GaussianSpec(Spec):
             "resolution", {} if self.resolution is None else self.resolution, channels
         )
 
-    def linear_filter(self, model: LinearModel) -> Filter:
+    def ruled(self, model: LinearModel) -> LinearModel:
+        """With what the keys say of outliers and held readings."""
         blur = model.blur
         if self.hold is not None and blur is not None:
             # Repeats of one reading share its error, so they must not average it away.
             blur = np.fmax(blur, model.measurement_cov.diagonal())
         rejects = self.outliers == "reject"
-        model = replace(model, blur=blur, watched=True, outlier_z=self.outlier_z, rejects=rejects)
-        return LinearFilter(model)
+        return replace(model, blur=blur, watched=True, outlier_z=self.outlier_z, rejects=rejects)
+
+    def linear_filter(self, model: LinearModel) -> Filter:
+        return LinearFilter(self.ruled(model))
 
     def core(self) -> Filter:
         if self.hold is None:
@@ -158,7 +161,12 @@ class GaussianSpec(Spec):
             asked = lesson.channels.intersection(unit.channels)
             if unit.unknowns and asked:
                 subject = search.Subject(
-                    unit.template, unit.given, unit.order, self.outliers == "keep", lesson.live
+                    unit.template,
+                    unit.given,
+                    unit.order,
+                    self.outliers == "keep",
+                    lesson.live,
+                    lesson.saved,
                 )
                 rival = noises[place] if asked <= lesson.contested else None
                 if found := search.learn(subject, self.records(block, unit), rival, lesson.check):

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from service.errors import Invalid, listed, shown, suggestion
 from service.schemas.linear import Linear, Regression
+from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Gps, Level, Trend
 from service.schemas.spec import Spec
 from service.schemas.values import explained
@@ -16,6 +17,7 @@ KINDS: dict[str, type[Spec]] = {
     "gps": Gps,
     "linear": Linear,
     "regression": Regression,
+    "nonlinear": Nonlinear,
 }
 
 

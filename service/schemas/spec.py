@@ -62,6 +62,7 @@ class Lesson(NamedTuple):
     channels: frozenset[str]  # only what these sensors bear on is learned
     contested: frozenset[str] = frozenset()  # and for these, only if it is clearly better
     live: bool = False  # the values are for readings yet to come, more than for these
+    saved: dict[str, Any] | None = None  # for a model with a `window`, the carry before the block
 
 
 def length_of(duration: Duration | None) -> int:
@@ -126,6 +127,11 @@ class Spec(Strict):
     @property
     def smooths(self) -> bool:
         return True
+
+    @property
+    def window(self) -> int | None:
+        """For a model that cannot pick up just anywhere from its prior, the rows to learn from."""
+        return None
 
     def meaning(self) -> dict[str, Any]:
         """What two specs share if they are the same model."""

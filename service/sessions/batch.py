@@ -14,7 +14,7 @@ from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, history_headings
 from service.sessions.engine import Engine
-from service.sessions.learning import teach
+from service.sessions.learning import Course, teach
 from service.sessions.log import Log
 from service.sessions.snapshot import Source, numbered, state_json
 from service.store.view import View
@@ -72,7 +72,7 @@ def filter_table(
     states, learned, kept = {}, {}, []
     for key, own in groups.items():
         own = (own if intake.timed else numbered(own, NEVER, engine.clock.step)).by_time()
-        taught = teach(engine, Log(None, 0, own).pieces(backward=True), budget)[0]
+        taught = teach(engine, Course(Log(None, 0, own)), budget)[0]
         replay = taught.replay(taught.filter.start(), [own], budget, query.rows, query.smoothed)
         states[key] = orjson.Fragment(state_json(taught, replay.carry, intake.dates))
         learned[key] = taught.learned

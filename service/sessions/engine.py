@@ -164,10 +164,8 @@ class Engine:
                 level = Record.OUTLIERS
             try:
                 carry, trace = self.filter.run(carry, block, level)
-            except RowError as error:
-                raise _refusal(error, rows, block) from None
-            except OverdueError:
-                raise budget.overdue() from None
+            except (RowError, OverdueError) as error:
+                raise self.refusal(error, rows, budget) from None
             if rows.tags is not None and np.count_nonzero(trace.outlier):
                 outliers += int(np.count_nonzero(trace.outlier & (rows.tags >= 0)))
             if level:
@@ -183,6 +181,19 @@ class Engine:
                 kept.append(_tagged(chunk, trace, sift))
         return Replay(carry, tuple(checkpoints), len(rows or ()), outliers, kept)
 
+    def refusal(self, error: RowError | OverdueError, rows: Readings, budget: Budget) -> Invalid:
+        """Rows go by their number in the request, if they came with it."""
+        if isinstance(error, OverdueError):
+            return budget.overdue()
+        there = self.clock.instant(rows.times) == error.time
+        tags = np.empty(0, np.int64) if rows.tags is None else rows.tags[there]
+        numbers = (np.sort(tags[tags >= 0]) + 1).tolist()
+        place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}, " if numbers else ""
+        return Invalid(
+            f"At {place}time {seconds_text(error.time)} ({date_text(error.time)}), "
+            f"{error.reason}. Nothing was changed."
+        )
+
 
 def _tagged(
     rows: Readings, trace: Trace, sift: Callable[[Readings, Trace], Flags] | None
@@ -193,17 +204,6 @@ def _tagged(
         wanted = sift(rows, trace)
         rows, trace = rows[wanted], trace.at(wanted)
     return rows, trace
-
-
-def _refusal(error: RowError, rows: Readings, block: Block) -> Invalid:
-    """Rows go by their number in the request, if they came with it."""
-    tags = np.empty(0, np.int64) if rows.tags is None else rows.tags[block.times == error.time]
-    numbers = (np.sort(tags[tags >= 0]) + 1).tolist()
-    place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}, " if numbers else ""
-    return Invalid(
-        f"At {place}time {seconds_text(error.time)} ({date_text(error.time)}), {error.reason}. "
-        "Nothing was changed."
-    )
 
 
 def _text(spec: Spec) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Floats
-from estimators.filters.protocol import Record
+from estimators.filters.protocol import COUNT, Carry, OverdueError, RowError
 from estimators.learning.search import WINDOW
 from service.errors import Invalid
 from service.readings import EARLIEST, LATEST, Readings, join
@@ -17,7 +17,7 @@ from service.sessions.engine import Engine, Replay
 from service.sessions.log import Log
 from service.sessions.schedule import Mark, Plan, Schedule
 from service.sessions.snapshot import Snapshot, Source
-from service.store.records import Write
+from service.store.records import Session, Write
 from service.store.view import View
 
 # How far back to look for the readings of a channel that seldom reports.
@@ -49,12 +49,46 @@ def _newest(engine: Engine, backward: Iterable[Readings], quotas: dict[str, int]
             places = np.flatnonzero(~np.isnan(column))
             column[places[: max(len(places) - quota, 0)]] = np.nan
             oldest = min(oldest, places[-quota:][0] if quota and len(places) else oldest)
-    return Readings(window.times, window.names, values)[oldest:]
+    return Readings(window.times, window.names, values, tags=window.tags)[oldest:]
+
+
+class Course(NamedTuple):
+    """Readings to learn from."""
+
+    log: Log
+    span: tuple[int, int] = (EARLIEST, LATEST)
+    session: Session | None = None  # if they may follow a fold
+
+    def origin(self, engine: Engine) -> Carry:
+        if self.session is None:
+            return engine.filter.start()
+        return Source(self.session, engine).origin(self.log.view)[1]
+
+    def window(self, engine: Engine, quotas: dict[str, int]) -> Readings:
+        rows = _newest(engine, self.log.pieces(*self.span, backward=True), quotas)
+        if (most := engine.spec.window) is None or not len(rows):
+            return rows
+        return rows.between(engine.clock.earliest(rows[-most:].times.item(0)), LATEST)
+
+    def before(self, engine: Engine, rows: Readings, budget: Budget) -> Carry:
+        """The carry before a window if the model needs that, and otherwise the start."""
+        if engine.spec.window is None or not len(rows):
+            return engine.filter.start()
+        earlier = self.log.pieces(EARLIEST, engine.clock.earliest(rows.times.item(0)) - 1)
+        return engine.replay(self.origin(engine), earlier, budget).carry
+
+    def opening(self, rows: int) -> "Course | None":
+        """The oldest rows, if there are more than so many."""
+        for piece in self.log.pieces(EARLIEST, self.span[1]):
+            if len(piece) > rows:
+                return self._replace(span=(EARLIEST, piece.times.item(rows) - 1))
+            rows -= len(piece)
+        return None
 
 
 def teach(
     engine: Engine,
-    backward: Iterable[Readings],
+    course: Course,
     budget: Budget,
     quotas: dict[str, int] | None = None,
     asked: frozenset[str] | None = None,
@@ -64,12 +98,21 @@ def teach(
     """The engine with what the newest readings teach, and the channels that taught it."""
     if not engine.learners:
         return engine, frozenset()
+    guide, most = engine, engine.spec.window
+    if most and engine.learned is None and (opening := course.opening(most)):
+        # Getting to the newest readings takes some noise, which the oldest can give.
+        guide = teach(engine, opening, budget)[0]
     quotas = dict.fromkeys(engine.layout.channels, WINDOW) if quotas is None else quotas
-    block = engine.block(_newest(engine, backward, quotas))
-    lesson = Lesson(
-        block, budget.afford, engine.learned or {}, asked or engine.learners, contested, live
-    )
-    learned, taught = engine.spec.learn(lesson)
+    rows = course.window(engine, quotas)
+    carry = course.before(guide, rows, budget)
+    saved = guide.filter.save(carry) if carry.marks.item(COUNT) else None
+    block, asked = engine.block(rows, patience=budget.left), asked or engine.learners
+    try:
+        learned, taught = engine.spec.learn(
+            Lesson(block, budget.afford, engine.learned or {}, asked, contested, live, saved)
+        )
+    except (RowError, OverdueError) as error:
+        raise engine.refusal(error, rows, budget) from None
     return engine.knowing(learned) if taught else engine, taught
 
 
@@ -110,16 +153,19 @@ def _misfit_length(z: Floats, least: int) -> int:
     return max(int(np.argmax(np.append(0, lengths * (means - 1 - np.log(means))))), least)
 
 
-def _quotas(snapshot: Snapshot, plan: Plan, schedule: Schedule, log: Log) -> dict[str, int]:
+def _quotas(
+    snapshot: Snapshot, plan: Plan, schedule: Schedule, course: Course, budget: Budget
+) -> dict[str, int]:
     engine, quotas = snapshot.engine, {}
     for name, (readings, *_) in snapshot.health().items():
         mark = schedule.marks.get(name) or Mark()
         recent = mark.since and not plan.afresh and readings >= mark.readings
         quotas[name] = min(readings - mark.since, WINDOW) if recent else WINDOW * (readings > 0)
     if plan.misfits:
-        block = engine.block(_newest(engine, log.pieces(backward=True), quotas))
-        trace = engine.filter.run(engine.filter.start(), block, Record.ROWS)[1]
-        z = z_scores(block.values, trace.expected, trace.expected_std)
+        rows = course.window(engine, quotas).tagged()
+        replay = engine.replay(course.before(engine, rows, budget), [rows], budget, True)
+        run = snapshot.run(replay)
+        z = z_scores(run.measured, run.expected, run.expected_std)
         for name in plan.misfits:
             quotas[name] = _misfit_length(z[:, engine.layout.channels.index(name)], 48)
     return quotas
@@ -150,15 +196,14 @@ def study(
         contested |= {name for name, mark in schedule.marks.items() if mark.known}
     replay, lengths = None, {}
     try:
-        quotas = _quotas(snapshot, plan, schedule, log)
-        pieces = log.pieces(*span, backward=True)
+        course = Course(log, span, session)
+        quotas = _quotas(snapshot, plan, schedule, course, budget)
         engine, taught = teach(
-            snapshot.engine, pieces, budget, quotas, plan.channels, contested, plan.live
+            snapshot.engine, course, budget, quotas, plan.channels, contested, plan.live
         )
         lengths = {name: quotas[name] for name in taught}
         if engine.learned != snapshot.engine.learned:
-            carry = Source(session, engine).origin(log.view)[1]
-            replay = engine.replay(carry, log.pieces(), budget, record)
+            replay = engine.replay(course.origin(engine), log.pieces(), budget, record)
     except Invalid:
         if plan.afresh:
             raise

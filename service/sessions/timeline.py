@@ -83,8 +83,8 @@ def replace_model(old: Snapshot, engine: Engine, now: int, view: View, budget: B
 
 def first_upload(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added:
     """Fill an empty session. Learning comes first, so that the rows are filtered only once."""
-    pieces = Log(None, 0, arrival.rows).pieces(backward=True)
-    engine, taught = learning.teach(old.engine.knowing(None), pieces, budget)
+    course = learning.Course(Log(None, 0, arrival.rows))
+    engine, taught = learning.teach(old.engine.knowing(None), course, budget)
     added = insert(Snapshot(old.session, engine, engine.filter.start()), arrival, view, budget)
     new, write = added.change
     plan, lengths = Plan(engine.learners), dict.fromkeys(taught, added.accepted)

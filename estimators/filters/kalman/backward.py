@@ -10,7 +10,7 @@ from estimators.gaussian.belief import HEAD, belief_in, rank
 from estimators.gaussian.evidence import Evidence
 from estimators.gaussian.rows import add, clear, copy, copy_rows, largest
 from estimators.gaussian.smoother import apply_later, compress, step_back
-from estimators.gaussian.transition import span_gap, standstill
+from estimators.gaussian.transition import span_gap, standstill, transition_in
 
 
 @inline
@@ -62,10 +62,12 @@ def smooth_part(
         if gap == math.inf:
             count = resolved = 0
         elif gap > 0 and count > 0:
-            if gap != spanned:
+            step = work.stepper.current
+            if len(journal.steps):
+                step = transition_in(journal.steps[t], n)
+            elif gap != spanned:
                 span_gap(work.stepper, dynamics, gap, scratch, n)
                 spanned = gap
-            step = work.stepper.current
             step_back(evidence, count, step, journal.drifts[t], work.noise, scratch, n)
     for j in range(count):
         copy(later[j], evidence.sensors[j], n)

@@ -52,6 +52,7 @@ class Model(NamedTuple):
     traits: Floats
     correlation: Floats  # the sensors' correlation as directions; none if they are independent
     gate: float  # the z² past which a reading is flagged
+    vague: float  # the variance that a move adds to a state, in squares of its miss
     rejects: bool
     watched: bool  # sensors are remembered
     peers: bool  # some sensors share a quantity
@@ -65,6 +66,7 @@ class Sensors(NamedTuple):
     traits: Floats
     correlation: Floats
     gate: float
+    vague: float
     watched: bool
 
 
@@ -74,7 +76,7 @@ class Work(NamedTuple):
     drift: Floats
     kick: Floats  # the variance that a move adds to each state
     margin: Floats  # the variance that is added to each state when it is reported
-    observation: Floats  # a row's own sensor row
+    observation: Floats  # a row's own sensor rows
     transposed: Floats
     by_channel: Floats
     gains: Floats
@@ -96,21 +98,23 @@ class Journal(NamedTuple):
     readings: Floats  # those that were used: each a sensor row, then its value and variance
     used: Ints
     spent: Ints  # how many of them resolved an unknown direction
+    steps: Floats  # each row's transition, or no rows if the gaps say what those are
 
 
 @allocator
-def new_work(model: Model) -> Work:
+def new_work(model: Model, more: int) -> Work:
+    """With room for `more` directions of noise than the model has."""
     n, m = model.generator.shape[1], model.channels.shape[1]
-    stacked = max(6 * n, NODES * model.noise.shape[1], m)
-    arena = new_arena(stacked + 15 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
+    stacked = max(6 * n, NODES * (model.noise.shape[1] + more), m + more)
+    arena = new_arena(stacked + 16 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
     return Work(
         matrix(arena, HEAD + 2 * n, n),
         new_factor(arena, n),
         matrix(arena, 1, n)[0],
         matrix(arena, 1, n)[0],
         matrix(arena, 1, n)[0],
-        matrix(arena, 1, n),
-        matrix(arena, n, 1),
+        matrix(arena, m, n),
+        matrix(arena, n, m),
         matrix(arena, NORMALIZER + 1, m),
         matrix(arena, m, n),
         matrix(arena, n + 1, n),
@@ -122,7 +126,7 @@ def new_work(model: Model) -> Work:
 
 
 @allocator
-def new_journal(rows: int, n: int, m: int) -> Journal:
+def new_journal(rows: int, n: int, m: int, steps: int) -> Journal:
     return Journal(
         np.empty((rows, HEAD + 2 * n, padded(n))),
         np.zeros(rows),
@@ -132,6 +136,7 @@ def new_journal(rows: int, n: int, m: int) -> Journal:
         np.empty((rows, m, padded(n) + 2)),
         np.zeros(rows, np.int64),
         np.zeros(rows, np.int64),
+        np.zeros((steps, 2 * n + 2, padded(n))),
     )
 
 
@@ -167,6 +172,7 @@ def sensors_of(model: Model, part: int, work: Work, by_row: bool) -> Sensors:
         model.traits[part],
         model.correlation[part],
         model.gate,
+        model.vague,
         model.watched,
     )
 

@@ -228,7 +228,7 @@ def _loosen(work: Work, sensors: Sensors, j: int, strikes: float, moved: bool, n
     """
     h, variance = sensors.observation[j], work.scratch.third
     miss, surprise = work.by_channel[ERROR, j], work.by_channel[SURPRISE, j]
-    _blame(work.kick, min(VAGUE * miss * miss, WIDEST), h, variance, n)
+    _blame(work.kick, min(sensors.vague * miss * miss, WIDEST), h, variance, n)
     for i in range(n):
         release, kick = sensors.traits[RELEASE, i], 0.0
         if release == BY_GAP and strikes >= 1 and variance[i] > 0:

@@ -18,7 +18,8 @@ from estimators.filters.kalman.layout import (
     new_work,
 )
 from estimators.filters.kalman.outliers import BLUR, DOUBT, MEMORY
-from estimators.filters.protocol import COUNT, LAST_MEASURED, TIME, Block, Trace
+from estimators.filters.marks import mark
+from estimators.filters.protocol import TIME, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
     LIKELIHOOD,
@@ -36,7 +37,7 @@ Fields = tuple[Any, ...]
 
 
 @inline
-def _sizes(parts: int, n: int, m: int) -> tuple[int, int]:
+def sizes_of(parts: int, n: int, m: int) -> tuple[int, int]:
     """Where the beliefs end among a carry's numbers, and where the memories do."""
     beliefs = parts * (HEAD + 2 * n) * padded(n)
     return beliefs, beliefs + parts * MEMORY * padded(max(n, m))
@@ -59,11 +60,11 @@ def run(
     """
     model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
     parts, n, width = model.generator.shape
-    first, second = _sizes(parts, n, model.channels.shape[1])
+    first, second = sizes_of(parts, n, model.channels.shape[1])
     states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
     memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
-    work, held_before = new_work(model), held.copy()
-    journal = new_journal(len(block.times) if len(later) else 0, n, model.channels.shape[1])
+    work, held_before = new_work(model, 0), held.copy()
+    journal = new_journal(len(block.times) if len(later) else 0, n, model.channels.shape[1], 0)
     out = trace, journal, scores
     # Bare literals would make Numba compile every callee again.
     one, two = np.int64(1).item(), np.int64(2).item()
@@ -85,31 +86,15 @@ def run(
         copy_rows(states[part], work.state, HEAD + 2 * n, n)
         if len(later):
             smooth_part(model, part, later[part], memory[BLUR], trace, journal, work)
-            for t in range(len(block.times)):
-                journal.used[t] = journal.spent[t] = 0
-    _mark(marks, block)
+    mark(marks, block)
     return -1
-
-
-@kernel
-def _mark(marks: Ints, block: Block) -> None:
-    marks[COUNT] += len(block.times)
-    for imagined in block.imagined:
-        marks[COUNT] -= imagined
-    if len(block.times):
-        marks[TIME] = block.times[-1]
-    for t in range(len(block.times) - 1, -1, -1):
-        for value in block.values[t]:
-            if not (math.isnan(value) or (len(block.imagined) and block.imagined[t])):
-                marks[LAST_MEASURED] = block.times[t]
-                return
 
 
 @entry
 def describe(numbers: Floats, n: int, m: int, mean: Floats, std: Floats, cov: Floats) -> float:
     """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
     parts = len(mean) // n
-    first, second = _sizes(parts, n, m)
+    first, second = sizes_of(parts, n, m)
     states = numbers[:first].reshape((parts, HEAD + 2 * n, -1))
     memories = numbers[first:second].reshape((parts, MEMORY, -1))
     scratch = new_scratch(new_arena(2 * n + 10, n), 2 * n, n)
@@ -161,7 +146,7 @@ def set_covariance(state: Floats, directions: Floats, n: int) -> None:
 def transition(arrays: Fields, part: int, gap: float) -> tuple[Floats, Floats, Floats, Floats]:
     """Over a gap: Aᵀ, Bᵀ, and the noise's directions and their weights. Rows are padded."""
     model = Model(*arrays)
-    work = new_work(model)
+    work = new_work(model, 0)
     _span(model, part, gap, work)
     step = work.stepper.current
     return step.matrix, step.control, step.noise.directions, step.noise.weights

@@ -44,17 +44,26 @@ def to_names(model: LinearModel, setup: Setup, held: Floats) -> dict[str, Any]:
     }
 
 
+def known_only(saved: dict[str, Any]) -> dict[str, Any]:
+    """For formulas, which cannot start from a state that is wholly unknown."""
+    return saved | {"parts": [part for part in saved.get("parts", []) if not part["unknown"]]}
+
+
 def from_names(model: LinearModel, start: Setup, saved: dict[str, Any]) -> tuple[Setup, Floats]:
     """The start with what was saved, and the held inputs."""
     n, labels = start.model.generator.shape[1], model.labels
     beliefs, memories = start.beliefs.copy(), start.memories.copy()
     for part, memory in enumerate(memories):
-        beliefs[part] = _belief(model, slice(part * n, (part + 1) * n), saved["parts"], memory)
+        beliefs[part] = _belief(
+            model, slice(part * n, (part + 1) * n), saved.get("parts", []), memory
+        )
         for j, channel in enumerate(start.model.channels[part].tolist()):
-            remembered = saved["sensors"].get(labels.channels[channel], {}) if channel >= 0 else {}
+            remembered = (
+                saved.get("sensors", {}).get(labels.channels[channel], {}) if channel >= 0 else {}
+            )
             memory[: len(BY_SENSOR), j] = [remembered.get(name) or 0.0 for name in BY_SENSOR]
     beliefs[0, TALLY, LIKELIHOOD] = saved["log_likelihood"]
-    held = np.array([saved["inputs"].get(name, 0.0) for name in labels.inputs], np.float64)
+    held = np.array([saved.get("inputs", {}).get(name, 0.0) for name in labels.inputs], np.float64)
     return Setup(start.model, beliefs, memories), held
 
 

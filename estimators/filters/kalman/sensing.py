@@ -35,7 +35,7 @@ from estimators.gaussian.factor import (
     triangularize_singular,
     variances,
 )
-from estimators.gaussian.rows import clear, combine, copy, dot, magnitude
+from estimators.gaussian.rows import clear, copy, dot, magnitude
 
 LOG_TWO_PI = math.log(2 * math.pi)
 # An exact reading agrees with an exact belief if they differ by less than this share.
@@ -84,19 +84,28 @@ def gather(sensors: Sensors, work: Work, n: int, m: int) -> int:
 
 
 @kernel
-def factor_noise(out: Factor, correlation: Floats, noise: Floats, scratch: Scratch, m: int) -> None:
-    """Factor the noise of the readings present. A row's own accuracy keeps the correlation."""
-    for k in range(len(correlation)):
+def factor_noise(
+    out: Factor, correlation: Floats, noise: Floats, more: Floats, scratch: Scratch, m: int
+) -> None:
+    """Factor the noise of the readings present, with `more` directions of unit weight.
+
+    A row's own accuracy keeps the correlation.
+    """
+    own = len(correlation)
+    for k in range(own + len(more)):
         clear(scratch.stack[k], m)
         scratch.weights[k] = 1.0
     count = 0
     for j in range(m - 1, -1, -1):
         if noise[j] >= 0:
-            for k in range(len(correlation)):
+            for k in range(own):
                 scratch.stack[k, count] = correlation[k, j] * math.sqrt(noise[j])
             scratch.floor[count] = noise[j]
+            for k in range(len(more)):
+                scratch.stack[own + k, count] = more[k, j]
+                scratch.floor[count] += more[k, j] ** 2
             count += 1
-    triangularize_singular(out, scratch, len(correlation), count)
+    triangularize_singular(out, scratch, own + len(more), count)
 
 
 @inline
@@ -116,7 +125,6 @@ def score(
     Says whether a reading is flagged.
     """
     by_channel, flagged = work.by_channel, False
-    combine(by_channel[EXPECTED], belief.mean, sensors.transposed, n, m)
     for j in range(m):
         channel, h = sensors.channels[j], sensors.observation[j]
         expected, spread = by_channel[EXPECTED, j], by_channel[SPREAD, j]

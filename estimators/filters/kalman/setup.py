@@ -11,14 +11,14 @@ from estimators.compiled import entry
 from estimators.covariance import correlation_root, covariance_root
 from estimators.filters.kalman import passes
 from estimators.filters.kalman.layout import QUANTITY, RELEASE, SHARE, STD, Model
-from estimators.filters.kalman.outliers import BLUR, MEMORY
+from estimators.filters.kalman.outliers import BLUR, MEMORY, VAGUE
 from estimators.filters.linear_model import LinearModel
 from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, UNSCORED
 from estimators.gaussian.lanes import LANES
-from estimators.gaussian.transition import NODES, REACH, TERMS
+from estimators.gaussian.transition import NODES, REACH, TERMS, expand
 
 # Gauss-Legendre places in [0, 1] and their weights, by their number less one.
-_NODES = [
+GAUSS_LEGENDRE = [
     np.array([(places + 1) / 2, weights / 2])
     for places, weights in map(np.polynomial.legendre.leggauss, range(1, NODES + 1))
 ]
@@ -64,19 +64,9 @@ def _independent_parts(model: LinearModel) -> tuple[int, Ints]:
 
 @entry
 def _powers(terms: Floats, generators: Floats, span: float) -> int:
-    """Fill in the terms of exp(F·span) − I, and count them up to the last that is not zero."""
     count = 0
     for part in range(len(generators)):
-        for k in range(TERMS):
-            for i in range(terms.shape[2]):
-                for j in range(terms.shape[2]):
-                    factor = terms[part, k - 1, i, j] if k else 1.0 * (i == j)
-                    for c in range(terms.shape[3] if factor != 0 else 0):
-                        terms[part, k, i, c] += factor * (generators[part, j, c] * span)
-                for c in range(terms.shape[3]):
-                    terms[part, k, i, c] /= k + 1
-                    if terms[part, k, i, c] != 0:
-                        count = max(count, k + 1)
+        count = max(count, expand(terms[part], generators[part], span, terms.shape[2]))
     return count
 
 
@@ -128,7 +118,8 @@ def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True
         for j, channel in enumerate(own.tolist()):
             judged = unjudged is None or not unjudged[channel]
             traits[part, SHARE, j] = model.share * judged
-            traits[part, QUANTITY, j] = firsts.setdefault(h[j].tobytes(), j) if judged else j
+            plain = judged and not (model.curved is not None and model.curved[channel])
+            traits[part, QUANTITY, j] = firsts.setdefault(h[j].tobytes(), j) if plain else j
             peers |= bool(traits[part, QUANTITY, j] != j)
         if model.release is not None:
             traits[part, RELEASE, :n] = model.release[parts[part]]
@@ -141,7 +132,7 @@ def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True
         control=stack([model.control[p].T for p in parts]),
         noise=stack([covariance_root(model.process_cov[p, p]) for p in parts]),
         series=series,
-        nodes=_NODES[series.shape[1] if ends else -1],
+        nodes=GAUSS_LEGENDRE[series.shape[1] if ends else -1],
         span=span,
         ends=ends,
         discrete=discrete,
@@ -153,6 +144,7 @@ def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True
         traits=traits,
         correlation=stack(roots),
         gate=float(model.outlier_z) ** 2,
+        vague=VAGUE,
         rejects=model.rejects,
         watched=model.watched or model.rejects,
         peers=peers and model.rejects,

@@ -1,0 +1,1 @@
+"""Models written as formulas, and their extended and unscented filters."""

@@ -1,0 +1,262 @@
+"""A belief through a stochastic differential equation, with error control.
+
+Each step follows the linear equation that holds at its middle, and follows it exactly, so neither
+stiffness nor a long rest takes many steps. How far that equation is off at the two ends gives the
+step's error, by Simpson's rule. The error is added back, and also sets the next step's length.
+"""
+
+import math
+
+from estimators.arrays import Floats
+from estimators.compiled import inline, kernel
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY
+from estimators.filters.nonlinear.layout import (
+    INSET,
+    Curves,
+    Field,
+    Room,
+    deviation,
+    field_in,
+    inside,
+    runaway,
+    stop,
+)
+from estimators.filters.nonlinear.linearise import Function, linearise, unsound
+from estimators.formulas.interpreter import fill
+from estimators.gaussian.belief import Belief, belief_in, predict_covariance
+from estimators.gaussian.factor import Scratch, copy_factor, deviations
+from estimators.gaussian.rows import add, combine, copy, copy_rows
+from estimators.gaussian.transition import REACH, Dynamics, Transition, expand, extend, span_gap
+
+# What a step may be off by before it is corrected, as a share of each state's standard deviation.
+TOLERANCE = 1e-3
+# How much the slopes and the noise may change over half a step, as a share.
+_SLOPES, _NOISE = 3e-3, 0.05
+# Shares of the gap: a step that is taken whatever its error, and one under which all is lost.
+_SHORT, _HOPELESS = 1e-9, 1e-14
+# An awkward number, so that steps do not keep time with a cycle.
+_GROWTH = 4.236
+
+
+@kernel
+def _survey(
+    function: Function,
+    curves: Curves,
+    room: Room,
+    belief: Belief,
+    field: Field,
+    time: float,
+    noise: Floats,
+    n: int,
+) -> int:
+    """Set the field at a belief, brought within bounds. Returns a state that has none, or −1."""
+    local, own = field.local, len(function.noises)
+    for i in range(n if curves.confined else 0):
+        belief.mean[i] = inside(belief, curves.bounds, i, n)
+    fill(room.moving[function.shared - 2], time, room.moving.shape[1])
+    linearise(function, room.moving, belief, room.vectors[0], local, False, n)
+    copy(field.point, belief.mean, n)
+    copy_rows(local.directions[own:], noise, len(noise), n)
+    for i in range(n):
+        if unsound(local, own, i, n):
+            return i
+        edge = curves.bounds[1 if local.value[i] > 0 else 0, i]
+        if local.value[i] != 0 and math.isfinite(edge):
+            reach = min(deviation(belief, i, n), curves.bounds[1, i] - curves.bounds[0, i])
+            if abs(edge - belief.mean[i]) <= 2 * INSET * reach:
+                # The state rests against its bound.
+                local.value[i] = 0.0
+                for j in range(n):
+                    local.slopes[j, i] = 0.0
+    return -1
+
+
+@inline
+def _rate(out: Floats, field: Field, x: Floats, n: int) -> None:
+    copy(out, field.local.value, n)
+    for i in range(n):
+        add(out, field.local.slopes[i], x[i] - field.point[i], n)
+
+
+@kernel
+def _follow(
+    out: Belief,
+    belief: Belief,
+    field: Field,
+    noises: int,
+    h: float,
+    curves: Curves,
+    room: Room,
+    scratch: Scratch,
+    n: int,
+) -> Dynamics:
+    """Take a belief through a field for time h. The room's stepper keeps the transition."""
+    slopes, norm = field.local.slopes, 0.0
+    for i in range(n):
+        size = 0.0
+        for j in range(n):
+            size += abs(slopes[i, j])
+        norm = max(norm, size)
+    span, terms, size = h, 1, 1.0
+    while norm * span > REACH:
+        span /= 2
+    while terms < len(room.series) and size > 1e-17:
+        terms, size = terms + 1, size * norm * span / terms
+    series = room.series[: expand(room.series[:terms], slopes, span, n)]
+    # The rate at the start acts as a steady input on the departure from there.
+    push, step = room.vectors[1:2], room.stepper.current
+    _rate(push[0], field, belief.mean, n)
+    noise = field.local.directions[:noises]
+    dynamics = Dynamics(slopes, push, noise, series, curves.nodes, span, False, False, False)
+    span_gap(room.stepper, dynamics, h, scratch, n)
+    copy(out.mean, belief.mean, n)
+    add(out.mean, step.control[0], 1.0, n)
+    copy_factor(out.factor, belief.factor, n)
+    predict_covariance(out, dynamics, step, scratch, n)
+    return dynamics
+
+
+@inline
+def _share(error: float, allowed: float) -> float:
+    return 0.0 if error == 0 else abs(error) / allowed if math.isfinite(error) else math.inf
+
+
+@kernel
+def _judge(belief: Belief, trial: Belief, room: Room, noises: int, h: float, n: int) -> float:
+    """The error over what is allowed. Leaves the corrections in `vectors[1]` and `change`."""
+    first, middle, last = (
+        field_in(room.fields[0], n),
+        field_in(room.fields[1], n),
+        field_in(room.fields[2], n),
+    )
+    A, J, change = room.stepper.current.matrix, middle.local.slopes, room.change
+    fix, off, spare, before, after = (
+        room.vectors[1],
+        room.vectors[2],
+        room.vectors[3],
+        room.vectors[4],
+        room.vectors[5],
+    )
+    deviations(before, belief.factor, n)
+    deviations(after, trial.factor, n)
+    _rate(off, first, belief.mean, n)
+    _rate(spare, middle, belief.mean, n)
+    add(off, spare, -1.0, n)
+    combine(fix, off, A, n, n)
+    _rate(spare, middle, last.point, n)
+    add(fix, last.local.value, 1.0, n)
+    add(fix, spare, -1.0, n)
+    for j in range(n):
+        copy(off, first.local.slopes[j], n)
+        add(off, J[j], -1.0, n)
+        combine(change[j], off, A, n, n)
+        for k in range(n):
+            copy(off, last.local.slopes[k], n)
+            add(off, J[k], -1.0, n)
+            add(change[j], off, A[j, k], n)
+    worst = 0.0
+    for i in range(n):
+        moved = abs(trial.mean[i] - belief.mean[i])
+        size = abs(belief.mean[i]) + moved
+        scale = max(min(size, after[i]), 1e-3 * after[i], 1e-2 * moved, 1e-11 * size)
+        spread = bend = slope = noise = 0.0
+        for j in range(n):
+            spread += abs(change[j, i]) * before[j]
+            bend += abs(last.local.slopes[j, i] - J[j, i]) * after[j]
+            slope += abs(J[j, i]) * after[j]
+        for k in range(noises):
+            noise += (last.local.directions[k, i] - middle.local.directions[k, i]) ** 2
+        width = max(after[i], scale)
+        worst = max(
+            worst,
+            _share(fix[i] * h / 6, TOLERANCE * scale),
+            _share(spread * h / 6, TOLERANCE * width),
+        )
+        worst = max(
+            worst,
+            _share(bend * h, _SLOPES * (width + slope * h)),
+            _share(noise * h, (_NOISE * width) ** 2),
+        )
+    return worst
+
+
+@inline
+def _first_step(field: Field, gap: float, timed: bool, n: int) -> float:
+    """Short enough that no cycle can hide between the three places at which a step looks."""
+    rate = 0.0
+    for i in range(n):
+        for j in range(i + 1):
+            rate = max(rate, abs(field.local.slopes[i, j] * field.local.slopes[j, i]))
+    return min(gap / _GROWTH if timed else gap, 1 / math.sqrt(rate))
+
+
+@kernel
+def integrate(
+    function: Function,
+    curves: Curves,
+    room: Room,
+    belief: Belief,
+    noise: Floats,
+    start: float,
+    gap: float,
+    whole: Transition,
+    composes: bool,
+    scratch: Scratch,
+    n: int,
+) -> bool:
+    """Says whether the gap was crossed. If it `composes`, each step is added to `whole`."""
+    first, middle, last = (
+        field_in(room.fields[0], n),
+        field_in(room.fields[1], n),
+        field_in(room.fields[2], n),
+    )
+    trial, step, own = belief_in(room.trial, n), room.stepper.current, len(function.noises)
+    noises, exact = own + len(noise), function.affine and not (curves.timed or curves.confined)
+    failed = _survey(function, curves, room, belief, first, start, noise, n)
+    if failed >= 0:
+        return stop(room, DYNAMICS, failed)
+    left, h, work = gap, gap if exact else _first_step(first, gap, curves.timed, n), 0.0
+    while left > 0:
+        h, time, error = left if 1.1 * h > left else h, start + (gap - left), 0.0
+        room.patience[0] -= curves.step_cost
+        work += curves.step_cost
+        # A second's work shows the pace well enough to give up early.
+        if room.patience[0] < 0 or (work > 1 and work * left > room.patience[0] * (gap - left)):
+            return stop(room, OVERDUE, 0)
+        dynamics = _follow(
+            trial, belief, first, noises, h if exact else h / 2, curves, room, scratch, n
+        )
+        failed = runaway(trial, n)
+        for stage in range(1, 1 if exact else 3):
+            if failed < 0:
+                field = middle if stage == 1 else last
+                failed = _survey(
+                    function, curves, room, trial, field, time + h * stage / 2, noise, n
+                )
+            if failed < 0 and stage == 1:
+                dynamics = _follow(trial, belief, middle, noises, h, curves, room, scratch, n)
+                failed = runaway(trial, n)
+        if failed >= 0:
+            kind = RUNAWAY if runaway(trial, n) >= 0 else DYNAMICS
+            if exact or h < _HOPELESS * gap:
+                return stop(room, kind, failed)
+            h /= _GROWTH
+            continue
+        if not exact:
+            error = _judge(belief, trial, room, own, h, n)
+            if not error <= 1 and h > _SHORT * gap:
+                h *= max(0.8 / error ** (1 / 3), 0.1)
+                continue
+            if error <= 1:
+                add(trial.mean, room.vectors[1], h / 6, n)
+                for j in range(n):
+                    add(step.matrix[j], room.change[j], h / 6, n)
+                    step.excess[j] += room.change[j, j] * h / 6
+            copy_rows(room.fields[0], room.fields[2], room.fields.shape[1], n)
+        copy(belief.mean, trial.mean, n)
+        predict_covariance(belief, dynamics, step, scratch, n)
+        if composes:
+            extend(whole, step, room.stepper.spare, scratch, n)
+        left -= h
+        h = max(h * min(0.8 / error ** (1 / 3), _GROWTH), _SHORT * gap)
+    return True

@@ -1,0 +1,381 @@
+"""The extended or unscented filter's pass over the rows."""
+
+import math
+
+from estimators.arrays import Floats, Ints
+from estimators.compiled import entry, inline, kernel
+from estimators.elementary import wrapped
+from estimators.filters.kalman.backward import smooth_part
+from estimators.filters.kalman.layout import (
+    EXPECTED,
+    NOISE,
+    QUANTITY,
+    READING,
+    SPREAD,
+    Model,
+    Sensors,
+    Work,
+    dynamics_of,
+    new_journal,
+    new_work,
+    sensors_of,
+)
+from estimators.filters.kalman.outliers import BLUR, MEMORY, flag_dissent
+from estimators.filters.kalman.passes import Fields, sizes_of
+from estimators.filters.kalman.readings import (
+    Outputs,
+    arbitrate,
+    assimilate,
+    keep,
+    set_margin,
+    unsettled,
+)
+from estimators.filters.kalman.sensing import factor_noise, gather, score, spread_of, take
+from estimators.filters.marks import elapsed, input_at, mark, steps_between
+from estimators.filters.nonlinear.equations import DIVERGED, DYNAMICS, OBSERVATION, OVERDUE, RUNAWAY
+from estimators.filters.nonlinear.flow import integrate
+from estimators.filters.nonlinear.layout import (
+    Curves,
+    Room,
+    confine,
+    directions_of,
+    field_in,
+    new_room,
+    runaway,
+    stop,
+)
+from estimators.filters.nonlinear.linearise import (
+    Function,
+    Local,
+    linearise,
+    prepare,
+    set_known,
+    unsound,
+)
+from estimators.filters.protocol import NEVER, TIME, Block, Trace
+from estimators.gaussian.belief import HEAD, LIKELIHOOD, Belief, belief_in, predict_covariance
+from estimators.gaussian.evidence import decorrelate
+from estimators.gaussian.factor import (
+    copy_factor,
+    push_triangular,
+    triangularize,
+    triangularize_stack,
+)
+from estimators.gaussian.rows import add, clear, copy, copy_rows, dot
+from estimators.gaussian.transition import Dynamics, Transition, extend, standstill, transition_in
+
+
+@inline
+def _step(
+    function: Function, dynamics: Dynamics, belief: Belief, work: Work, room: Room, n: int
+) -> bool:
+    """One discrete step, which stays in the work's stepper."""
+    step, scratch = work.stepper.current, work.scratch
+    local = Local(room.vectors[1], step.matrix, field_in(room.fields[0], n).local.directions)
+    count = linearise(function, room.moving, belief, room.vectors[0], local, True, n)
+    for i in range(n):
+        if unsound(local, count, i, n):
+            return stop(
+                room, RUNAWAY if math.isinf(local.value[i]) and _vast(belief, n) else DYNAMICS, i
+            )
+        step.excess[i] = step.matrix[i, i] - 1
+    if count == 0:
+        copy_factor(step.noise, room.own, n)
+    else:
+        for k in range(count):
+            copy(scratch.stack[k], local.directions[k], n)
+            scratch.weights[k] = 1.0
+        push_triangular(scratch, count, room.own, n)
+        if dynamics.singular:
+            triangularize_stack(step.noise, scratch, count + n, n)
+        else:
+            triangularize(step.noise, scratch, count, count + n, n, False)
+    copy(belief.mean, local.value, n)
+    predict_covariance(belief, dynamics, step, scratch, n)
+    failed = runaway(belief, n)
+    return failed < 0 or stop(room, RUNAWAY, failed)
+
+
+@inline
+def _vast(belief: Belief, n: int) -> bool:
+    return dot(belief.mean, belief.mean, n) > 1e60
+
+
+@inline
+def _predict(
+    function: Function,
+    curves: Curves,
+    dynamics: Dynamics,
+    belief: Belief,
+    held: Floats,
+    block: Block,
+    t: int,
+    before: int,
+    whole: Transition,
+    composes: bool,
+    work: Work,
+    room: Room,
+    n: int,
+) -> bool:
+    """Cross the gap before row t, and hold the inputs given at its time."""
+    now = block.times[t]
+    gap = elapsed(before, now) / curves.unit
+    if not dynamics.discrete and gap > 0:
+        set_known(function, room.moving, held, 0.0, gap, n)
+        start = before / curves.unit
+        if not integrate(
+            function,
+            curves,
+            room,
+            belief,
+            dynamics.noise,
+            start,
+            gap,
+            whole,
+            composes,
+            work.scratch,
+            n,
+        ):
+            return False
+        # The rule for outliers asks what a rate could explain.
+        copy_rows(work.stepper.current.matrix, room.stepper.current.matrix, n, n)
+    steps = steps_between(block, before, now) if dynamics.discrete else 0
+    if steps > 1:
+        room.patience[0] -= steps * curves.step_cost
+        if room.patience[0] < 0:
+            return stop(room, OVERDUE, 0)
+    for left in range(steps - 1, -1, -1):
+        for j in range(0 if left else len(held)):
+            held[j] = input_at(block, t, j, held[j])
+        set_known(
+            function, room.moving, held, (now - left * block.step) / curves.unit, gap / steps, n
+        )
+        if not _step(function, dynamics, belief, work, room, n):
+            return False
+        if composes:
+            extend(whole, work.stepper.current, work.stepper.spare, work.scratch, n)
+        if curves.confined and left:
+            confine(belief, curves, False, n)
+    for j in range(0 if steps else len(held)):
+        held[j] = input_at(block, t, j, held[j])
+    return True
+
+
+@inline
+def _expect(
+    function: Function,
+    curves: Curves,
+    belief: Belief,
+    sensors: Sensors,
+    work: Work,
+    room: Room,
+    n: int,
+    m: int,
+) -> int:
+    """Predict the readings. Returns how many directions of noise the formulas add, or −1."""
+    by_channel = work.by_channel
+    local = Local(by_channel[EXPECTED], work.transposed, room.reading)
+    count = linearise(function, room.sensing, belief, room.vectors[0], local, False, n)
+    for j in range(m):
+        y = by_channel[READING, j]
+        if by_channel[NOISE, j] >= 0 and unsound(local, count, j, n):
+            stop(room, OBSERVATION, j)
+            return -1
+        if curves.angle_channels[j]:
+            # On the reading's own turn, the miss is a plain difference.
+            local.value[j] = (
+                wrapped(local.value[j]) if math.isnan(y) else y - wrapped(y - local.value[j])
+            )
+        for i in range(n):
+            work.observation[j, i] = work.transposed[i, j]
+    spread_of(belief, sensors, work, n, m)
+    for k in range(count):
+        for j in range(m):
+            by_channel[SPREAD, j] += room.reading[k, j] ** 2
+    return count
+
+
+@inline
+def _weigh_up(belief: Belief, sensors: Sensors, more: Floats, work: Work, n: int, m: int) -> int:
+    """Collect the readings as independent readings of the linear model, and count them."""
+    evidence, by_channel = work.evidence, work.by_channel
+    count, place = gather(sensors, work, n, m), 0
+    for j in range(m - 1, -1, -1):
+        if by_channel[NOISE, j] >= 0:
+            miss = by_channel[READING, j] - by_channel[EXPECTED, j]
+            evidence.values[place] = dot(evidence.sensors[place], belief.mean, n) + miss
+            for k in range(len(more)):
+                evidence.variances[place] += more[k, j] ** 2
+            place += 1
+    if count > 1 and len(sensors.correlation):
+        factor_noise(work.noise, sensors.correlation, by_channel[NOISE], more, work.scratch, m)
+        decorrelate(evidence, count, work.noise, n)
+    return count
+
+
+@inline
+def _filter(
+    model: Model,
+    part: int,
+    curves: Curves,
+    moving: Function,
+    sensing: Function,
+    before: int,
+    held: Floats,
+    memory: Floats,
+    block: Block,
+    outputs: Outputs,
+    work: Work,
+    room: Room,
+    n: int,
+    m: int,
+) -> bool:
+    trace, journal, _ = outputs
+    dynamics, sensors = dynamics_of(model, part), sensors_of(model, part, work, True)
+    belief, composes, gap = belief_in(work.state, n), len(journal.gaps) > 0, 0.0
+    set_margin(memory, work, n)
+    for t in range(len(block.times)):
+        room.fault[1], now = t, block.times[t]
+        whole = transition_in(journal.steps[t] if composes else room.fields[2], n)
+        if composes:
+            clear(work.drift, n)
+            standstill(whole, work.drift, n)
+            copy(room.origin, belief.mean, n)
+        if curves.confined:
+            confine(belief, curves, True, n)
+        fresh = now != before
+        if fresh:
+            if not _predict(
+                moving,
+                curves,
+                dynamics,
+                belief,
+                held,
+                block,
+                t,
+                before,
+                whole,
+                composes,
+                work,
+                room,
+                n,
+            ):
+                return False
+            gap = elapsed(before, now) / curves.unit
+            if curves.confined:
+                confine(belief, curves, False, n)
+        if composes:
+            # This takes in what bounds and wrapping did to the mean.
+            copy(work.drift, belief.mean, n)
+            for i in range(n):
+                add(work.drift, whole.matrix[i], -room.origin[i], n)
+        take(sensors, block, t, work, n, m)
+        set_known(sensing, room.sensing, held, now / curves.unit, gap, n)
+        more = _expect(sensing, curves, belief, sensors, work, room, n, m)
+        if more < 0:
+            return False
+        flagged = score(belief, memory, sensors, block, t, trace, work, n, m)
+        if model.peers:
+            flagged |= flag_dissent(
+                memory, work.by_channel, sensors.traits[QUANTITY], float(now), sensors.gate, m
+            )
+        disputed, moved = (
+            model.rejects and (flagged or unsettled(memory, m)),
+            fresh and before != NEVER,
+        )
+        kicked = arbitrate(
+            model,
+            part,
+            belief,
+            memory,
+            sensors,
+            block,
+            t,
+            outputs,
+            work,
+            flagged,
+            disputed,
+            moved,
+            n,
+            m,
+        )
+        count = _weigh_up(belief, sensors, room.reading[:more], work, n, m)
+        assimilate(part, belief, sensors, block, t, outputs, work, count, False, n, m)
+        if runaway(belief, n) >= 0 or not belief.tally[LIKELIHOOD] < math.inf:
+            return stop(room, DIVERGED, 0)
+        keep(part, belief, memory, t, outputs, work, 1.0, kicked, False, n)
+        before = now
+    return True
+
+
+@kernel
+def _begin(
+    model: Model,
+    part: int,
+    curves: Curves,
+    moving: Function,
+    sensing: Function,
+    work: Work,
+    room: Room,
+    n: int,
+) -> None:
+    prepare(moving, room.moving, curves.stds[part], n)
+    prepare(sensing, room.sensing, curves.stds[part], n)
+    for k in range(model.noise.shape[1]):
+        copy(work.scratch.stack[k], model.noise[part, k], n)
+        work.scratch.weights[k] = 1.0
+    triangularize_stack(room.own, work.scratch, model.noise.shape[1], n)
+
+
+@entry
+def sweep(
+    arrays: Fields,
+    formulas: tuple[Fields, Fields, Fields],
+    marks: Ints,
+    numbers: Floats,
+    rows: Fields,
+    outputs: Fields,
+    later: Floats,
+    scores: Floats,
+    fault: Ints,
+) -> bool:
+    """As the linear filter's `run`. Says whether all went well, or else fills in the fault."""
+    model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
+    curves, moving, sensing = Curves(*formulas[0]), Function(*formulas[1]), Function(*formulas[2])
+    (parts, n, width), m = model.generator.shape, model.channels.shape[1]
+    first, second = sizes_of(parts, n, m)
+    states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
+    memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
+    work = new_work(model, max(directions_of(moving, n), directions_of(sensing, n)))
+    room = new_room(moving, sensing, model.noise.shape[1], model.discrete, fault, n)
+    room.patience[0], held_before = block.patience, held.copy()
+    kept = len(block.times) if len(later) else 0
+    out = trace, new_journal(kept, n, m, kept), scores
+    for part in range(parts):
+        copy_rows(work.state, states[part], HEAD + n, n)
+        for j in range(len(held)):
+            held[j] = held_before[j]
+        _begin(model, part, curves, moving, sensing, work, room, n)
+        done = _filter(
+            model,
+            part,
+            curves,
+            moving,
+            sensing,
+            marks[TIME],
+            held,
+            memories[part],
+            block,
+            out,
+            work,
+            room,
+            n,
+            m,
+        )
+        copy_rows(states[part], work.state, HEAD + n, n)
+        if not done:
+            return False
+        if len(later):
+            smooth_part(model, part, later[part], memories[part, BLUR], trace, out[1], work)
+    mark(marks, block)
+    return True

@@ -1,0 +1,327 @@
+"""Moving points through a model's dynamics. One that leaves a formula's domain loses its weight.
+
+In continuous time, the noise over a step is its best straight line: two Legendre terms, which are
+exact for a position that integrates it. The equation is then an ordinary one, and Dormand and
+Prince's pair controls its error. The noise's size is taken at the step's start, as Itô's is.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Flags, Floats, Ints
+from estimators.compiled import allocator, entry, inline, kernel
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST
+from estimators.filters.particles.cloud import TILE, clipped, keyed, roll, turned
+from estimators.formulas.interpreter import Program, execute, fill, prime
+from estimators.gaussian.lanes import (
+    LANES,
+    absolute,
+    greatest,
+    if_below,
+    if_equal,
+    load,
+    store,
+    total,
+    zeros,
+)
+from estimators.gaussian.rows import matrix, new_arena
+
+# Journal of Computational and Applied Mathematics 6 (1980). The last stage is the step's end.
+_TIMES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
+_STAGES = np.array(
+    [
+        [0, 0, 0, 0, 0, 0],
+        [1 / 5, 0, 0, 0, 0, 0],
+        [3 / 40, 9 / 40, 0, 0, 0, 0],
+        [44 / 45, -56 / 15, 32 / 9, 0, 0, 0],
+        [19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729, 0, 0],
+        [9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656, 0],
+        [35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84],
+    ]
+)
+_ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
+# Shares of the points' spread: the error in a step, and what a change in the noise's size may do.
+_TOLERANCE, _NOISE = 2e-4, 0.02
+# Shares of the gap: the step at which a point is given up, and one that is taken regardless.
+_LOST, _SHORT = 1e-4, 1e-9
+_GROWTH = 2.618
+
+
+class Drive(NamedTuple):
+    """The programs' own variables are uniform numbers."""
+
+    motion: Program  # the next states, or the rates without noise
+    shake: Program  # in continuous time, the noise's rates for unit white noise
+    uniforms: int
+    bounds: Floats
+    angles: Flags
+    discrete: bool
+    timed: bool
+    steady: bool  # the noise's size does not change
+    unit: float  # nanoseconds in one of `t` and `dt`
+    cost: float  # seconds for a step of one point
+
+
+class Bench(NamedTuple):
+    motion: Floats
+    shake: Floats
+    rates: Floats  # by stage, and then the noise's two terms
+    alive: Floats  # the weights of a tile, as ones and zeros
+    fault: Ints
+    patience: Floats
+
+
+@allocator
+def new_bench(drive: Drive, fault: Ints, patience: float) -> Bench:
+    motion, shake = aligned(len(drive.motion.start), TILE), aligned(len(drive.shake.start), TILE)
+    prime(drive.motion, motion)
+    prime(drive.shake, shake)
+    n, stages = len(drive.angles), 0 if drive.discrete else 9
+    rates = aligned(stages * n, TILE).reshape((stages, n, TILE))
+    return Bench(motion, shake, rates, np.zeros(TILE), fault, np.full(1, patience))
+
+
+@allocator
+def aligned(rows: int, width: int) -> Floats:
+    return matrix(new_arena(rows, width), rows, width)
+
+
+@inline
+def set_known(R: Floats, held: Floats, time: float, gap: float, n: int) -> int:
+    """Returns the first register after those."""
+    for j in range(len(held)):
+        fill(R[n + j], held[j], TILE)
+    fill(R[n + len(held)], time, TILE)
+    fill(R[n + len(held) + 1], gap, TILE)
+    return n + len(held) + 2
+
+
+@inline
+def set_states(R: Floats, points: Floats, first: int, count: int) -> None:
+    for i in range(len(points)):
+        for c in range(0, count, LANES):
+            store(R, (i, c), load(points, (i, first + c)))
+
+
+@kernel
+def _land(
+    drive: Drive,
+    values: Floats,
+    i: int,
+    points: Floats,
+    logs: Floats,
+    first: int,
+    count: int,
+    fault: Ints,
+) -> None:
+    """Make these the points' values of state i."""
+    low, high, lost = drive.bounds[0, i], drive.bounds[1, i], zeros()
+    for c in range(0, count, LANES):
+        x = clipped(load(values, c), low, high)
+        size = absolute(x)
+        lost = lost + if_below(size, VAST, 0.0, 1.0)
+        x = turned(x) if drive.angles[i] else x
+        store(points, (i, first + c), if_below(size, VAST, x, load(points, (i, first + c))))
+    for k in range(count if total(lost) else 0):
+        if not abs(min(max(values[k], low), high)) < VAST or math.isnan(values[k]):
+            if logs[first + k] > -math.inf:
+                fault[0], fault[2] = DYNAMICS if math.isnan(values[k]) else RUNAWAY, i
+            logs[first + k] = -math.inf
+
+
+@inline
+def _shaken(drive: Drive, bench: Bench, out: Floats, count: int) -> None:
+    execute(drive.shake.code, drive.shake.tables, bench.shake, count)
+    for i in range(len(out)):
+        for c in range(0, count, LANES):
+            store(out, (i, c), load(bench.shake, (drive.shake.outputs[i], c)))
+
+
+@kernel
+def _attempt(
+    drive: Drive,
+    bench: Bench,
+    points: Floats,
+    first: int,
+    count: int,
+    clock: int,
+    time: float,
+    h: float,
+) -> None:
+    """Work out each stage's rates, and leave the step's end in the registers of the states."""
+    R, rates, motion = bench.motion, bench.rates, drive.motion
+    for stage in range(7):
+        for i in range(len(points)):
+            for c in range(0, count, LANES):
+                rate = zeros()
+                for k in range(stage):
+                    rate = rate + load(rates, (k, i, c)) * _STAGES[stage, k]
+                x = load(points, (i, first + c)) + rate * h
+                store(R, (i, c), clipped(x, drive.bounds[0, i], drive.bounds[1, i]))
+        fill(R[clock], time + _TIMES[stage] * h, count)
+        execute(motion.code, motion.tables, R, count)
+        level, tilt = 1 / math.sqrt(h), (2 * _TIMES[stage] - 1) * math.sqrt(3 / h)
+        for i in range(len(points)):
+            for c in range(0, count, LANES):
+                noise = load(rates, (7, i, c)) * level + load(rates, (8, i, c)) * tilt
+                store(rates, (stage, i, c), load(R, (motion.outputs[i], c)) + noise)
+
+
+@kernel
+def _error(
+    drive: Drive, bench: Bench, points: Floats, first: int, count: int, h: float
+) -> tuple[float, bool]:
+    """The error over what is allowed, and whether a living point has none to tell."""
+    R, rates, alive, worst, lost = bench.motion, bench.rates, bench.alive[:count], 0.0, zeros()
+    for i in range(len(points)):
+        sums, squares, errors, moves, changes, many = (
+            zeros(),
+            zeros(),
+            zeros(),
+            zeros(),
+            zeros(),
+            zeros(),
+        )
+        centre = points[i, first + np.argmax(alive)]
+        for c in range(0, count, LANES):
+            error, x = zeros(), load(R, (i, c))
+            for k in range(7):
+                error = error + load(rates, (k, i, c)) * _ERROR[k]
+            error, living = absolute(error * h), load(alive, c)
+            sound = if_below(error + absolute(x), VAST, living, 0.0)
+            lost, many = lost + living - sound, many + sound
+            d = if_equal(sound, 0.0, 0.0, x - centre)
+            move = if_equal(sound, 0.0, 0.0, absolute(x - load(points, (i, first + c))))
+            sums, squares, moves = sums + d, squares + d * d, moves + move
+            errors = if_equal(sound, 0.0, errors, if_below(errors, error, error, errors))
+            if not drive.steady:
+                change = load(bench.shake, (drive.shake.outputs[i], c)) - load(rates, (8, i, c))
+                changes = changes + if_below(absolute(change), sound * VAST, change * change, 0.0)
+        size = max(total(many), 1.0)
+        width = math.sqrt(max(total(squares) / size - (total(sums) / size) ** 2, 0.0))
+        width = max(width, 1e-2 * total(moves) / size, 1e-11 * abs(centre), 1e-300)
+        noise = math.sqrt(h * total(changes) / size) / (_NOISE * width)
+        worst = max(worst, greatest(errors) / (_TOLERANCE * width), noise**5)
+    return worst, total(lost) > 0
+
+
+@kernel
+def _flow(
+    drive: Drive,
+    bench: Bench,
+    points: Floats,
+    logs: Floats,
+    first: int,
+    count: int,
+    own: int,
+    key: int,
+    start: float,
+    gap: float,
+    h: float,
+) -> float:
+    """Take a tile across a gap, trying a step of h first. Returns a good first step."""
+    left, steps, good = gap, 0, h
+    while left > 0 and bench.patience[0] >= 0:
+        h, time = left if 1.1 * h > left else h, start + (gap - left)
+        bench.patience[0] -= drive.cost * count
+        for k in range(count):
+            bench.alive[k] = logs[first + k] > -math.inf
+        set_states(bench.shake, points, first, count)
+        fill(bench.shake[own - 2], time, count)
+        for term in range(2):
+            roll(
+                bench.shake[own : own + drive.uniforms], keyed(key, 2 * steps + term), first, count
+            )
+            _shaken(drive, bench, bench.rates[7 + term], count)
+        _attempt(drive, bench, points, first, count, own - 2, time, h)
+        if not drive.steady:
+            set_states(bench.shake, bench.motion[: len(points)], 0, count)
+            fill(bench.shake[own - 2], time + h, count)
+            execute(drive.shake.code, drive.shake.tables, bench.shake, count)
+        error, lost = _error(drive, bench, points, first, count, h)
+        if (lost and h > _LOST * min(gap, 100 * good)) or (error > 1 and h > _SHORT * gap):
+            h *= 0.2 if lost else max(0.85 * error**-0.2, 0.1)
+            continue
+        for i in range(len(points)):
+            for k in range(count if lost else 0):
+                if not math.isfinite(bench.rates[6, i, k]):
+                    bench.motion[i, k] = bench.rates[6, i, k]
+            _land(drive, bench.motion[i], i, points, logs, first, count, bench.fault)
+        good, left, steps = good if steps else h, left - h, steps + 1
+        h = max(h * min(0.85 * error**-0.2, _GROWTH), _SHORT * gap)
+    return good
+
+
+@kernel
+def move(
+    drive: Drive,
+    bench: Bench,
+    points: Floats,
+    logs: Floats,
+    held: Floats,
+    key: int,
+    time: float,
+    gap: float,
+) -> bool:
+    """One step to `time`, or the flow over the gap before it. False if the time is up."""
+    n, width = points.shape
+    own, h = set_known(bench.motion, held, time, gap, n), gap / _GROWTH if drive.timed else gap
+    if not drive.discrete:
+        set_known(bench.shake, held, time, gap, n)
+    for first in range(0, width, TILE):
+        count, motion, patience = min(width - first, TILE), drive.motion, bench.patience[0]
+        if drive.discrete:
+            set_states(bench.motion, points, first, count)
+            roll(bench.motion[own : own + drive.uniforms], key, first, count)
+            execute(motion.code, motion.tables, bench.motion, count)
+            for i in range(n):
+                _land(
+                    drive,
+                    bench.motion[motion.outputs[i]],
+                    i,
+                    points,
+                    logs,
+                    first,
+                    count,
+                    bench.fault,
+                )
+            continue
+        # The other tiles will take about as long, so this one has only its share of the time.
+        share = patience * count / (width - first)
+        bench.patience[0] = share
+        h = _flow(drive, bench, points, logs, first, count, own, key, time - gap, gap, h)
+        if bench.patience[0] < 0:
+            bench.fault[0] = OVERDUE
+            return False
+        bench.patience[0] += patience - share if patience < math.inf else 0.0
+    return True
+
+
+@entry
+def wander(
+    fields: tuple[Any, ...],
+    points: Floats,
+    logs: Floats,
+    held: Floats,
+    key: int,
+    times: Floats,
+    gap: float,
+    patience: float,
+    fault: Ints,
+) -> bool:
+    """Move points to each of some times in turn."""
+    drive = Drive(*fields)
+    bench = new_bench(drive, fault, patience)
+    for step in range(len(times)):
+        if not move(drive, bench, points, logs, held, keyed(key, step), times[step], gap):
+            return False
+    return True
+
+
+@entry
+def uniforms(key: int, rows: int, count: int) -> Floats:
+    numbers = np.empty((rows, count))
+    roll(numbers, key, np.int64(0).item(), count)
+    return numbers
