@@ -16,12 +16,15 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from estimators.linking import Callee
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ENTRIES: list[Any] = []
+_CALLEE = {"no_cpython_wrapper": True, "pipeline_class": Callee}
 
 
-def _compile(function: Function, **options: bool) -> Function:
+def _compile(function: Function, **options: object) -> Function:
     decorate: Any = numba.njit
     options["no_cfunc_wrapper"] = True
     return cast(Function, decorate(fastmath={"contract"}, error_model="numpy", **options)(function))
@@ -29,17 +32,17 @@ def _compile(function: Function, **options: bool) -> Function:
 
 def inline(function: Function) -> Function:
     """A step of the inner loop: allocates nothing, and is merged into its callers."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+    return _compile(function, _nrt=False, **_CALLEE, forceinline=True)
 
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call, and that allocates nothing."""
-    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+    return _compile(function, _nrt=False, **_CALLEE)
 
 
 def allocator(function: Function) -> Function:
     """A function that only other kernels call, and that allocates."""
-    return _compile(function, _nrt=True, no_cpython_wrapper=True)
+    return _compile(function, _nrt=True, **_CALLEE)
 
 
 def entry(function: Function) -> Function:
