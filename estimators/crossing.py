@@ -37,7 +37,7 @@ def first_passages(
     for time, (values, roughness) in zip(times.tolist(), draws, strict=True):
         short = threshold - values
         over, single = short <= 0, time == 0 or (whole and time - since == 1)
-        if roughness > 0 and not single:
+        if np.any(roughness) and not single:
             over |= 2 * before * short < roughness * rng.standard_exponential(PATHS)
         new = over & (passed == np.inf)
         share = 1.0 if single else before[new] / (before[new] + abs(short[new]))

@@ -125,7 +125,8 @@ class Draw(NamedTuple):
     """A state's value on many possible futures, at one time."""
 
     values: Floats
-    roughness: float  # the variance that noise has added to it since the time before
+    # The variance that noise has added to it since the time before: on all paths, or on each.
+    roughness: float | Floats
 
 
 class Filter(Protocol):

@@ -8,6 +8,7 @@ from service.errors import Invalid, listed, shown, suggestion
 from service.schemas.linear import Linear, Regression
 from service.schemas.presets import Gps, Level, Trend
 from service.schemas.spec import Spec
+from service.schemas.switching import Switching
 from service.schemas.values import explained
 
 KINDS: dict[str, type[Spec]] = {
@@ -16,6 +17,7 @@ KINDS: dict[str, type[Spec]] = {
     "gps": Gps,
     "linear": Linear,
     "regression": Regression,
+    "switching": Switching,
 }
 
 

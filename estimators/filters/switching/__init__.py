@@ -1,0 +1,1 @@
+"""Interacting multiple models: Gaussian filters, and a Markov chain that moves between them."""

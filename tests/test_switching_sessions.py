@@ -1,0 +1,170 @@
+"""A switching model in a session: the invariant, folding, and what is refused."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from estimators import compiled
+from estimators.filters.protocol import Block, OverdueError, Record
+from service.schemas.models import parse_spec
+from tests.calls import (
+    CART,
+    LEVEL,
+    TREND,
+    S,
+    create,
+    eventually,
+    filtered,
+    get,
+    ok,
+    post,
+    refused,
+    timed,
+)
+from tests.test_contract import ODD
+from tests.test_switching import PARKED, VAN, switching, walk
+
+DRIVE = [0, 0.3, -0.2, 0.1, 0, 2, 4, 6.5, 8, 10, 10.2, 9.9, 10, 10.1] * 3
+CARTS = switching(keys={"step": 1}, smooth=CART, rough={**CART, "process_std": 2})
+
+
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("model", [VAN, CARTS, CARTS | {"step": None}])
+def test_late_rows_and_restarts_change_nothing(serve, model):
+    rng = random.Random(0)
+    data = [
+        {"t": t, "y": y} for t, y in zip(sorted(rng.choices(range(90), k=42)), DRIVE, strict=True)
+    ]
+    data = [row | {"u": rng.random()} if model != VAN else row for row in data]
+    shuffled = rng.sample(data, len(data))
+    with serve() as client:
+        create(client, model, shuffled[:20])
+    with serve() as client:
+        for row in shuffled[20:]:
+            post(client, row)
+        whole = filtered(client, model, sorted(data, key=lambda row: (row["t"], row["y"])))
+        assert get(client, "state") == whole["state"]
+        assert get(client, "history")["rows"] == whole["rows"]
+
+
+@pytest.mark.usefixtures("small_chunks")
+def test_a_grid_changes_no_estimate(client):
+    create(client, VAN, timed(DRIVE, gap=2))
+    grid = {row["t"]: row for row in get(client, "history", every=0.25)["rows"]}
+    for row in get(client, "history")["rows"]:
+        assert grid[row["t"]].items() <= row.items()
+    ahead = get(client, "state", ahead=30)
+    assert (ahead["count"], ahead["last_measured"]) == (42, 82)
+
+
+def test_every_question_is_answered_without_compiling(client):
+    create(client, VAN | {"range": {"y": [-5, 50]}}, timed([*DRIVE, 999]))
+    assert get(client, "state")["mean"]["y"] == pytest.approx(10, abs=1)
+    assert len(get(client, "history", max_points=10)["rows"]) <= 10
+    assert get(client, "state", at=8.5)["probabilities"]["moving"] > 0.8
+    assert "outside its range" in " ".join(get(client, "diagnostics")["findings"])
+    assert 0 < get(client, "crossing", above=15, horizon=60)["probability"] < 1
+    assert 0 < get(client, "crossing", state="y_rate", below=-3, horizon=60)["probability"] < 1
+    (row,) = ok(client.post(f"{S}/predict", json={"t": 50, "y_std": 2}))["rows"]
+    assert row["y_low"] < 10 < row["y_high"]
+    assert "no smoother" in refused(client.get(f"{S}/history?smoothed=true"))
+    assert [len(kernel.signatures) for kernel in compiled.ENTRIES] == [1] * len(compiled.ENTRIES)
+
+
+def test_a_fold_outlasts_the_model(client):
+    def replaced(model):
+        return ok(client.put(S, json=model, params={"replace": True}))["state"]
+
+    before = create(client, VAN | {"retain": "50ms"}, timed(DRIVE[:9]))["state"]
+    eventually(lambda: not get(client, "measurements")["rows"])
+    swapped = replaced(switching(moving=TREND, parked=PARKED))
+    for key in ("mean", "std", "probabilities", "log_likelihood", "count"):
+        assert swapped[key] == pytest.approx(before[key], rel=1e-12)
+    assert replaced(TREND)["mean"]["y"] == pytest.approx(before["mean"]["y"], rel=1e-12)
+    grown = replaced(switching(np.eye(3).tolist(), parked=PARKED, moving=TREND, new=LEVEL))
+    assert grown["probabilities"]["new"] == pytest.approx(1 / 3)
+    assert grown["mean"] == pytest.approx(before["mean"], rel=1e-12)
+
+
+def test_modes_start_from_the_fold_of_a_plain_model(client):
+    before = create(client, TREND | {"retain": "50ms"}, timed(DRIVE[:5]))["state"]
+    eventually(lambda: not get(client, "measurements")["rows"])
+    state = ok(client.put(S, json=VAN, params={"replace": True}))["state"]
+    np.testing.assert_allclose(state["cov"][0][0], before["cov"][0][0])
+    assert state["mean"] == pytest.approx(before["mean"])
+
+
+def test_the_order_of_modes_is_part_of_the_model(client):
+    create(client, VAN)
+    ok(client.put(S, json=VAN))
+    refused(client.put(S, json=switching(moving=TREND, parked=PARKED)), 409)
+
+
+def test_a_clock_that_the_modes_share_is_the_models(client):
+    own = switching(a=walk(1, step="5s"), b=walk(2, step=5))
+    assert create(client, own, [{"y": 1}, {"y": 2}])["state"]["t"] == 10
+    assert ok(client.get(S))["model"] == own
+
+
+def test_a_block_stops_when_its_patience_ends():
+    built, rows = parse_spec(VAN).build(), 10_000
+    block = Block(np.arange(rows), np.zeros((rows, 1)), np.empty((0, 1)), np.empty((rows, 0)))
+    with pytest.raises(OverdueError):
+        built.run(built.start(), block._replace(patience=1e-3), Record.OUTLIERS)
+
+
+def beside(mode):
+    return switching(a=LEVEL, b=mode)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (VAN | {"transition": [[0.9, 0.2], [0, 1]]}, "from 'parked' holds probabilities"),
+        (VAN | {"transition": [[1.5, -0.5], [0, 1]]}, "cannot be negative"),
+        (VAN | {"transition": [[1]]}, "2 row(s)"),
+        (VAN | {"transition": {"parked": {"parked": 1}}}, "a row from 'moving'"),
+        (VAN | {"transition": {"parkd": {}}}, "Did you mean 'parked'"),
+        (VAN | {"prior": [0.5, 0.6]}, "add to 1.1"),
+        (VAN | {"modes": {}}, "at least 1"),
+        (beside({"kind": "gps"}), "not 'gps'"),
+        (beside({"kind": "regression", "target": "y"}), "not 'regression'"),
+        (beside(VAN), "not 'switching'"),
+        (beside(3), "a mode is a model"),
+        (beside(LEVEL | {"seasons": [{"period": 9}]}), "seasons cannot"),
+        (beside(LEVEL | {"hold": 9}), "hold cannot"),
+        (beside(LEVEL | {"retain": 9}), "beside modes"),
+        (beside(LEVEL | {"range": {"y": [0, 1]}}), "beside modes"),
+        (beside(LEVEL | {"outliers": "reject"}), "cannot reject"),
+        (beside(LEVEL | {"channels": ["z"]}), "'b': Its channels are 'z'"),
+        (beside(LEVEL | {"time_unit": "1h"}), "one time_unit"),
+        (beside(LEVEL | {"step": 2}) | {"step": 1}, "one step"),
+        (beside(LEVEL | {"measurement_std": [1, 2]}), "In the mode 'b'"),
+        (beside({"kind": "trend", "channels": ["y"]}), "/v1/filter"),
+        (beside(walk(1)), "Make every mode discrete"),
+        (switching(a=CART, b=walk(1)), "Its inputs are none"),
+        (switching(a=CART, b=CART | {"states": ["x", "x"]}), "two columns called 'x'"),
+        (switching(a=CART, b=CART | {"states": ["x", "p_a"]}), "two columns called 'p_a'"),
+        (CARTS | {"time_unit": 5}, "time_unit is for continuous"),
+        (switching(**{f"m{i}": LEVEL for i in range(257)}), "257 modes"),
+        (switching(**{f"m{i}": TREND for i in range(129)}), "258 states"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(client, model, words):
+    assert words in refused(client.put(S, json=model))
+
+
+def test_odd_models_and_readings_never_fail(client):
+    rng = random.Random(0)
+    for _ in range(400):
+        model = json.loads(json.dumps(rng.choice([VAN, CARTS])))
+        part = rng.choice([model, *model["modes"].values()])
+        part[rng.choice([*part, "prior", "step", "time_unit", "outlier_z"])] = rng.choice(ODD)
+        if (response := client.put(S, json=model, params={"replace": True})).is_success:
+            row = {"t": rng.choice([1, 2, 3, 1e9]), "y": rng.choice([0, 1, 1e150, None])}
+            assert client.post(f"{S}/measurements", json=row).status_code < 500
+            for what in ("forecast", "history", "crossing?above=5&horizon=3", "diagnostics"):
+                assert client.get(f"{S}/{what}").status_code < 500
+        assert response.status_code < 500
