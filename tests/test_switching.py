@@ -106,6 +106,39 @@ def test_a_state_that_a_mode_lacks_is_not_pulled_to_zero(client):
     assert rate[120:200].mean() == pytest.approx(3, abs=0.05)
 
 
+def test_different_states_match_a_dense_filter_that_fills_in_each_modes_own(client):
+    rng, held = np.random.default_rng(5), [[*range(11)], [9, 2, 0], [11, 0, 1, 2]]
+    P, modes, dense, beliefs = 0.7 * np.eye(3) + 0.1, {}, [], []
+    for j, own in enumerate(held):
+        A, H = rng.normal(size=(len(own), len(own))) / 4, rng.normal(size=(1, len(own)))
+        keys = {"transition": A.tolist(), "observation": H.tolist(), "prior": {"mean": 1, "std": 1}}
+        modes[f"m{j}"] = walk(1, states=[f"s{s}" for s in own], **keys)
+        dense.append((A, H[0]))
+        beliefs.append((np.ones(len(own)), np.eye(len(own))))
+    values, p = 3 * rng.normal(size=40), np.full(3, 1 / 3)
+    for y in values:
+        joint, before, beliefs = p[:, None] * P, beliefs, []
+        p = joint.sum(axis=0)
+        for j, (own, (A, h)) in enumerate(zip(held, dense, strict=True)):
+            means, covs, w = [], [], joint[:, j] / p[j]
+            for theirs, (m, C) in zip(held, before, strict=True):
+                take, keep = 1.0 * np.equal.outer(own, theirs), np.diag(~np.isin(own, theirs))
+                means.append(take @ m + keep @ before[j][0])
+                covs.append(take @ C @ take.T + keep @ before[j][1] @ keep)
+            C = np.tensordot(w, covs, 1) + np.cov(np.transpose(means), aweights=w, ddof=0)
+            m, C = A @ (w @ means), A @ C @ A.T + np.eye(len(own))
+            s = h @ C @ h + 1
+            p[j] *= norm.pdf(y, h @ m, np.sqrt(s))
+            beliefs.append((m + C @ h * (y - h @ m) / s, C - np.outer(C @ h, C @ h) / s))
+        p /= p.sum()
+    state = filtered(client, switching(P.tolist(), **modes), timed(values))["state"]
+    assert_allclose(list(state["probabilities"].values()), p, atol=1e-11)
+    assert_allclose(np.array(state["cov"])[3:9, 3:9], beliefs[0][1][3:9, 3:9], atol=1e-11)
+    shared = np.average([beliefs[0][0][9], beliefs[1][0][0]], weights=p[:2])
+    assert state["mean"]["s9"] == pytest.approx(shared, abs=1e-11)
+    assert np.linalg.eigvalsh(state["cov"]).min() > 0
+
+
 @pytest.mark.parametrize("every", [1, 3])
 def test_readings_spent_on_a_diffuse_start_do_not_move_the_probabilities(client, every):
     model = switching(steady=TREND, speeding={**TREND, "acceleration": True})

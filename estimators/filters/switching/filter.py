@@ -58,6 +58,12 @@ def _inputs_by_instant(block: Block) -> Floats:
     return inputs
 
 
+def _joined(traces: Sequence[Trace]) -> list[Floats]:
+    """The means, standard deviations and covariances of one mode's rows."""
+    parts = zip(*((trace.mean, trace.std, trace.cov) for trace in traces), strict=True)
+    return [np.concatenate(part) for part in parts]
+
+
 class SwitchingFilter:
     """The carry's numbers are a bank. After imagined rows, the bank from before them follows it.
 
@@ -161,9 +167,8 @@ class SwitchingFilter:
                     spanned, transition = gap, self._chain.over(gap)
                 layout.mix(bank, transition)
                 if end != time:
-                    marks = self._step(marks, bank, self._blank(end, step, left), Record.OUTLIERS)[
-                        0
-                    ]
+                    row = self._blank(end, step, left)
+                    marks, _ = self._step(marks, bank, row, Record.OUTLIERS)
             at = slice(t, t + 1)
             row = Block(
                 times[at], values[at], stds[at], inputs[at], step, imagined[at], patience=left
@@ -181,13 +186,7 @@ class SwitchingFilter:
         outlier = self._flagged(values, readings.mean, readings.std)
         if not kept:
             return carry, bare_trace(rows)._replace(outlier=outlier)
-        estimates = [
-            [
-                np.concatenate(part)
-                for part in zip(*((r.mean, r.std, r.cov) for r in own), strict=True)
-            ]
-            for own in zip(*kept, strict=True)
-        ]
+        estimates = [_joined(own) for own in zip(*kept, strict=True)]
         states, cov = layout.states(after, estimates, block.level)
         trace = Trace(outlier, *states[:2], *readings[:2], cov, np.exp(after))
         if block.level:
