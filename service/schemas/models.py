@@ -9,6 +9,7 @@ from service.schemas.linear import Linear, Regression
 from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Gps, Level, Trend
 from service.schemas.spec import Spec
+from service.schemas.switching import Switching
 from service.schemas.values import explained
 
 KINDS: dict[str, type[Spec]] = {
@@ -18,6 +19,7 @@ KINDS: dict[str, type[Spec]] = {
     "linear": Linear,
     "regression": Regression,
     "nonlinear": Nonlinear,
+    "switching": Switching,
 }
 
 
