@@ -12,10 +12,8 @@ from benchmarks.report import HEADING
 from service.settings import Settings
 from service.warmup import warm_up
 
-PARTS = ["traffic", "volume", "steps", "learning", "accuracy"]
-PACKAGES = (
-    "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river jax fastapi uvicorn"
-)
+PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
+PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn jax fastapi uvicorn"
 
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):

@@ -26,7 +26,18 @@ def estimand(modes, P, y):
         LinearModel(A, np.zeros((n, 0)), H, Q, R, np.zeros(n), np.eye(n)) for A, H, Q, R in modes
     )
     named = {str(j): (LinearFilter(model), labels.states) for j, model in enumerate(models)}
-    built = SwitchingFilter(SwitchingModel(named, labels, P, np.full(len(P), 1 / len(P)), 1, True))
+    built = SwitchingFilter(
+        SwitchingModel(
+            named,
+            labels,
+            P,
+            np.full(len(P), 1 / len(P)),
+            1,
+            True,
+            5.0,
+            np.zeros(len(labels.states + labels.channels), bool),
+        )
+    )
     block = Block(np.arange(ROWS), y, np.empty((0, m)), np.empty((ROWS, 0)))
     return lambda: built.run(built.start(), block, Record.COVARIANCES)[1].mean[-1]
 

@@ -141,6 +141,10 @@ class GaussianSpec(Spec):
             return self.unheld()
         return Holding(self.unheld(), self.names().channels, self.quiet_for)
 
+    def wrapping(self) -> frozenset[str]:
+        """The states and channels that are angles."""
+        return frozenset()
+
     def remedies(self) -> Remedies:
         return REMEDIES
 

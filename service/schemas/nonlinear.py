@@ -271,16 +271,19 @@ class Nonlinear(EquationKeys, GaussianSpec):
             for name, off in zip(equations.channels, unheard, strict=True)
             if not off
         ]
-        built: Filter
-        if not heard or (
-            model.waiting is not None and (model.waiting & equations.upstream(heard)).any()
-        ):
-            built = following(equations, model)
-        else:
-            built = NonlinearFilter(self._formulas(), model, np.nan_to_num(self._stds()))
-        if equations.turning.any() or np.isfinite(equations.bounds).any():
-            return Confined(built, equations.bounds, equations.turning)
-        return built
+        blind = model.waiting is not None and (model.waiting & equations.upstream(heard)).any()
+        if blind or not heard:
+            return following(equations, model)
+        return NonlinearFilter(self._formulas(), model, np.nan_to_num(self._stds()))
+
+    def core(self) -> Filter:
+        if self.sampled or not (self.angles or self.bounds):
+            return super().core()
+        return Confined(super().core(), self._parsed().bounds, self._parsed().turning)
+
+    def wrapping(self) -> frozenset[str]:
+        turning = zip(self.sensed(), self._parsed().turning_channels, strict=True)
+        return frozenset(self.angles).union(name for name, turns in turning if turns)
 
     def _particles(self, equations: Equations, model: LinearModel) -> Filter:
         cov = model.measurement_cov.copy()

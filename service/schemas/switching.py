@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self, cast, get_args
 
+import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from estimators.filters.linear_model import Labels
@@ -15,6 +16,7 @@ from service.readings import SECOND
 from service.schemas.gaussian import GaussianSpec
 from service.schemas.linear import Linear
 from service.schemas.markov import Transition, probabilities, transition_matrix
+from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Level, Trend
 from service.schemas.spec import Names, Remedies, Spec, class_columns, length_of
 from service.schemas.values import Column, Vector, check_distinct
@@ -42,12 +44,13 @@ REMEDIES = Remedies(
     horizon="Check that transition gives how long each mode lasts.",
 )
 
-_Kinds = Level | Trend | Linear
+_Kinds = Level | Trend | Linear | Nonlinear
 _KINDS = [get_args(spec.model_fields["kind"].annotation)[0] for spec in get_args(_Kinds)]
 _SHARED = "applies to all the modes. Give it beside modes"
 _REFUSED = {
     "seasons": "cannot be part of a mode. Spell the cycle out in a linear mode",
     "hold": "cannot be part of a mode, since a repeated reading would count as evidence for it",
+    "bounds": "cannot be part of a mode. Use clip() in its formulas",
     "range": _SHARED,
     "retain": _SHARED,
     "outlier_z": _SHARED,
@@ -63,6 +66,8 @@ def _fit_for_a_mode(given: Any) -> Any:
     for key, reason in _REFUSED.items():
         if given.get(key):
             raise ValueError(f"{key} {reason}")
+    if given.get("method") == "particle":
+        raise ValueError("a mode's method is ukf or ekf")
     if given.get("outliers") == "reject":
         raise ValueError(
             "a mode cannot reject outliers, since a surprise is what shows a switch. Give a range, "
@@ -180,6 +185,7 @@ class Switching(Spec):
         for name, mode in self._members().items():
             with _in_mode(name):
                 modes[name] = cast(Gaussian, mode.unheld()), mode.names().states
+        angles = frozenset[str]().union(*(mode.wrapping() for mode in self.modes.values()))
         model = SwitchingModel(
             modes,
             Labels(names.states, names.channels, names.inputs),
@@ -188,6 +194,7 @@ class Switching(Spec):
             (length_of(self.step) or SECOND) if self.discrete else self.unit_length,
             self.discrete,
             self.outlier_z,
+            np.array([name in angles for name in names.states + names.channels]),
         )
         return SwitchingFilter(model)
 

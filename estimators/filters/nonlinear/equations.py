@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats
+from estimators.compiled import inline
 from estimators.filters.protocol import DivergedError, OverdueError, RowError
 from estimators.formulas.graph import Graph
 from estimators.formulas.syntax import quoted
@@ -17,6 +18,12 @@ from estimators.formulas.tape import Tape
 DYNAMICS, OBSERVATION, LIKELIHOOD, RUNAWAY, DIVERGED, OVERDUE, EXACT = range(1, 8)
 # A state past this size has diverged: its square would soon overflow.
 VAST = 1e150
+
+
+@inline
+def overdue(patience: float, work: float, done: float, gap: float) -> bool:
+    """Whether to give up on a gap. Two seconds' work shows the pace well enough to do so early."""
+    return patience < 0 or (work > 2 and work * (gap - done) > patience * done)
 
 
 class Formula(NamedTuple):

@@ -9,7 +9,7 @@ import math
 
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
-from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, overdue
 from estimators.filters.nonlinear.layout import (
     INSET,
     Curves,
@@ -25,15 +25,15 @@ from estimators.filters.nonlinear.linearise import Function, linearise, unsound
 from estimators.formulas.interpreter import fill
 from estimators.gaussian.belief import Belief, belief_in, predict_covariance
 from estimators.gaussian.factor import Scratch, copy_factor, deviations
-from estimators.gaussian.rows import add, combine, copy, copy_rows
+from estimators.gaussian.rows import add, combine, copy, copy_rows, largest
 from estimators.gaussian.transition import REACH, Dynamics, Transition, expand, extend, span_gap
 
 # What a step may be off by before it is corrected, as a share of each state's standard deviation.
 TOLERANCE = 1e-3
 # How much the slopes and the noise may change over half a step, as a share.
 _SLOPES, _NOISE = 3e-3, 0.05
-# Shares of the gap: a step that is taken whatever its error, and one under which all is lost.
-_SHORT, _HOPELESS = 1e-9, 1e-14
+# Shares of the longest step: a step that is taken whatever its error, and one under which all is lost.
+_SHORT, _HOPELESS = 1e-9, 1e-15
 # An awkward number, so that steps do not keep time with a cycle.
 _GROWTH = 4.236
 
@@ -181,13 +181,13 @@ def _judge(belief: Belief, trial: Belief, room: Room, noises: int, h: float, n: 
 
 
 @inline
-def _first_step(field: Field, gap: float, timed: bool, n: int) -> float:
-    """Short enough that no cycle can hide between the three places at which a step looks."""
-    rate = 0.0
+def _pace(field: Field, n: int) -> float:
+    """Roughly the fastest that a state turns, grows or decays, whatever the states' units."""
+    square = 0.0
     for i in range(n):
         for j in range(i + 1):
-            rate = max(rate, abs(field.local.slopes[i, j] * field.local.slopes[j, i]))
-    return min(gap / _GROWTH if timed else gap, 1 / math.sqrt(rate))
+            square = max(square, abs(field.local.slopes[i, j] * field.local.slopes[j, i]))
+    return math.sqrt(square)
 
 
 @kernel
@@ -215,14 +215,19 @@ def integrate(
     failed = _survey(function, curves, room, belief, first, start, noise, n)
     if failed >= 0:
         return stop(room, DYNAMICS, failed)
-    left, h, work = gap, gap if exact else _first_step(first, gap, curves.timed, n), 0.0
-    while left > 0:
-        h, time, error = left if 1.1 * h > left else h, start + (gap - left), 0.0
+    # No cycle may hide between the three places at which the first step looks.
+    h = gap if exact else min(gap / _GROWTH if curves.timed else gap, 1 / _pace(first, n))
+    done, longest, work, kind, failed = 0.0, h, 0.0, RUNAWAY, 0
+    while done < gap:
+        final = 1.1 * h > gap - done
+        h, time, error = gap - done if final else h, start + done, 0.0
         room.patience[0] -= curves.step_cost
         work += curves.step_cost
-        # A second's work shows the pace well enough to give up early.
-        if room.patience[0] < 0 or (work > 1 and work * left > room.patience[0] * (gap - left)):
+        if overdue(room.patience[0], work, done, gap):
             return stop(room, OVERDUE, 0)
+        if h < _HOPELESS * max(done, longest):
+            fastest = largest(first.local.value, n)
+            return stop(room, kind, failed) if failed >= 0 else stop(room, RUNAWAY, fastest)
         dynamics = _follow(
             trial, belief, first, noises, h if exact else h / 2, curves, room, scratch, n
         )
@@ -238,13 +243,14 @@ def integrate(
                 failed = runaway(trial, n)
         if failed >= 0:
             kind = RUNAWAY if runaway(trial, n) >= 0 else DYNAMICS
-            if exact or h < _HOPELESS * gap:
+            if exact:
                 return stop(room, kind, failed)
             h /= _GROWTH
             continue
         if not exact:
             error = _judge(belief, trial, room, own, h, n)
-            if not error <= 1 and h > _SHORT * gap:
+            # At a jump in a formula, or with no spread to measure by, no step is short enough.
+            if not (error <= 1 or (h < _SHORT * longest and h * _pace(first, n) < TOLERANCE)):
                 h *= max(0.8 / error ** (1 / 3), 0.1)
                 continue
             if error <= 1:
@@ -257,6 +263,6 @@ def integrate(
         predict_covariance(belief, dynamics, step, scratch, n)
         if composes:
             extend(whole, step, room.stepper.spare, scratch, n)
-        left -= h
-        h = max(h * min(0.8 / error ** (1 / 3), _GROWTH), _SHORT * gap)
+        done, longest = gap if final else done + h, max(longest, h)
+        h *= min(0.8 / error ** (1 / 3), _GROWTH) if error <= 1 else _GROWTH
     return True

@@ -12,7 +12,7 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
-from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST, overdue
 from estimators.filters.particles.cloud import TILE, clipped, keyed, roll, turned
 from estimators.formulas.interpreter import Program, execute, fill, prime
 from estimators.gaussian.lanes import (
@@ -44,8 +44,9 @@ _STAGES = np.array(
 _ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
 # Shares of the points' spread: the error in a step, and what a change in the noise's size may do.
 _TOLERANCE, _NOISE = 2e-4, 0.02
-# Shares of the gap: the step at which a point is given up, and one that is taken regardless.
-_LOST, _SHORT = 1e-4, 1e-9
+# Shares of the longest step: that at which a point is given up, and one that is taken regardless.
+_LOST, _SHORT = 1e-3, 1e-9
+_UNTRIED = 1e-9  # the share of the gap that stands for the longest step at first
 _GROWTH = 2.618
 
 
@@ -221,11 +222,17 @@ def _flow(
     gap: float,
     h: float,
 ) -> float:
-    """Take a tile across a gap, trying a step of h first. Returns a good first step."""
-    left, steps, good = gap, 0, h
-    while left > 0 and bench.patience[0] >= 0:
-        h, time = left if 1.1 * h > left else h, start + (gap - left)
+    """Take a tile across a gap, trying a step of h first. Returns a good first step, or zero."""
+    done, steps, good, longest, work = 0.0, 0, h, _UNTRIED * gap, 0.0
+    # The other tiles will take about as long as this one.
+    tiles = (points.shape[1] - first) / count
+    while done < gap:
+        final = 1.1 * h > gap - done
+        h, time = gap - done if final else h, start + done
         bench.patience[0] -= drive.cost * count
+        work += drive.cost * count
+        if overdue(bench.patience[0] / tiles, work, done, gap):
+            return 0.0
         for k in range(count):
             bench.alive[k] = logs[first + k] > -math.inf
         set_states(bench.shake, points, first, count)
@@ -241,7 +248,7 @@ def _flow(
             fill(bench.shake[own - 2], time + h, count)
             execute(drive.shake.code, drive.shake.tables, bench.shake, count)
         error, lost = _error(drive, bench, points, first, count, h)
-        if (lost and h > _LOST * min(gap, 100 * good)) or (error > 1 and h > _SHORT * gap):
+        if (lost and h > _LOST * longest) or (error > 1 and h > _SHORT * longest):
             h *= 0.2 if lost else max(0.85 * error**-0.2, 0.1)
             continue
         for i in range(len(points)):
@@ -249,8 +256,9 @@ def _flow(
                 if not math.isfinite(bench.rates[6, i, k]):
                     bench.motion[i, k] = bench.rates[6, i, k]
             _land(drive, bench.motion[i], i, points, logs, first, count, bench.fault)
-        good, left, steps = good if steps else h, left - h, steps + 1
-        h = max(h * min(0.85 * error**-0.2, _GROWTH), _SHORT * gap)
+        good = good if steps else min(h * _GROWTH, good)
+        done, steps, longest = gap if final else done + h, steps + 1, max(longest, h)
+        h *= min(0.85 * error**-0.2, _GROWTH) if error <= 1 else _GROWTH
     return good
 
 
@@ -271,7 +279,7 @@ def move(
     if not drive.discrete:
         set_known(bench.shake, held, time, gap, n)
     for first in range(0, width, TILE):
-        count, motion, patience = min(width - first, TILE), drive.motion, bench.patience[0]
+        count, motion = min(width - first, TILE), drive.motion
         if drive.discrete:
             set_states(bench.motion, points, first, count)
             roll(bench.motion[own : own + drive.uniforms], key, first, count)
@@ -288,14 +296,10 @@ def move(
                     bench.fault,
                 )
             continue
-        # The other tiles will take about as long, so this one has only its share of the time.
-        share = patience * count / (width - first)
-        bench.patience[0] = share
         h = _flow(drive, bench, points, logs, first, count, own, key, time - gap, gap, h)
-        if bench.patience[0] < 0:
+        if h == 0:
             bench.fault[0] = OVERDUE
             return False
-        bench.patience[0] += patience - share if patience < math.inf else 0.0
     return True
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.kalman.family import bare_trace
 from estimators.filters.kalman.sensing import AGREEMENT
-from estimators.filters.linear import bare_trace
 from estimators.filters.linear_model import Labels
 from estimators.filters.protocol import (
     NEVER,
@@ -46,8 +46,8 @@ class SwitchingModel(NamedTuple):
     prior: Floats
     unit: int  # nanoseconds in a step, or in the time unit
     discrete: bool
-    outlier_z: float = 5.0
-    angles: Flags | None = None  # by state and after those by channel, which ones wrap
+    outlier_z: float
+    angles: Flags  # by state and after those by channel, which ones wrap
 
 
 def _inputs_by_instant(block: Block) -> Floats:
@@ -72,11 +72,8 @@ class SwitchingFilter:
 
     def __init__(self, model: SwitchingModel) -> None:
         self._model, labels, self._k = model, model.labels, len(model.modes)
-        angles = model.angles
-        if angles is None:
-            angles = np.zeros(len(labels.states + labels.channels), np.bool_)
         modes = [(own.whole(), states) for own, states in model.modes.values()]
-        self._layout = Layout(modes, labels.states, angles)
+        self._layout = Layout(modes, labels.states, model.angles)
         self._modes = self._layout.modes
         self._chain = Chain(model.transition, None if model.discrete else flow_of(model.transition))
         with np.errstate(divide="ignore"):
@@ -183,6 +180,10 @@ class SwitchingFilter:
                 kept.append(traces)
         carry = Carry(np.append(marks, since if len(anchor) else NEVER), np.append(bank, anchor))
         readings = layout.channels(before, expected, spreads, block.level)
+        if (angles := layout.channel_angles).any():
+            # On the reading's own turn, the miss is a plain difference.
+            turns = np.nan_to_num(np.rint((values - readings.mean) / math.tau))
+            readings.mean[:] += math.tau * turns * angles
         outlier = self._flagged(values, readings.mean, readings.std)
         if not kept:
             return carry, bare_trace(rows)._replace(outlier=outlier)
@@ -194,11 +195,8 @@ class SwitchingFilter:
         return carry, trace
 
     def _flagged(self, values: Floats, expected: Floats, std: Floats) -> Flags:
-        miss = abs(values - expected)
-        if (angles := self._layout.channel_angles).any():
-            miss[:, angles] = abs((miss[:, angles] + math.pi) % math.tau - math.pi)
         gate = np.where(std == 0, AGREEMENT * abs(values), self._model.outlier_z * std)
-        return np.asarray((miss > gate).any(axis=1))
+        return np.asarray((abs(values - expected) > gate).any(axis=1))
 
     def describe(self, carry: Carry) -> Estimate:
         logs = carry.numbers[None, : self._k].copy()

@@ -6,6 +6,7 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import entry, kernel
+from estimators.elementary import wrapped
 from estimators.filters.kalman.sensing import AGREEMENT
 
 
@@ -25,11 +26,6 @@ def normalize(logs: Floats) -> float:
 
 
 @kernel
-def wrap(angle: float) -> float:
-    return float(angle - 2 * math.pi * np.rint(angle / (2 * math.pi)))
-
-
-@kernel
 def centre(values: Floats, weights: Floats, angle: bool) -> float:
     """The weighted mean. Values become their distances from it, or zero if they have no weight.
 
@@ -42,11 +38,11 @@ def centre(values: Floats, weights: Floats, angle: bool) -> float:
     origin = values[best]
     for i in range(len(values)):
         apart = values[i] - origin if weights[i] > 0 else 0.0
-        values[i] = wrap(apart) if angle else apart
+        values[i] = wrapped(apart) if angle else apart
         shift += weights[i] * values[i]
     for i in range(len(values)):
         values[i] = values[i] - shift if weights[i] > 0 else 0.0
-    return wrap(origin + shift) if angle else origin + shift
+    return wrapped(origin + shift) if angle else origin + shift
 
 
 @kernel
