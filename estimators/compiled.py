@@ -37,12 +37,13 @@ def inline(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call, and that allocates nothing."""
-    return _compile(function, _nrt=False, **_CALLEE)
+    # Left out, `forceinline` would be inherited from whichever caller is compiled first.
+    return _compile(function, _nrt=False, **_CALLEE, forceinline=False)
 
 
 def allocator(function: Function) -> Function:
     """A function that only other kernels call, and that allocates."""
-    return _compile(function, _nrt=True, **_CALLEE)
+    return _compile(function, _nrt=True, **_CALLEE, forceinline=False)
 
 
 def entry(function: Function) -> Function:

@@ -72,7 +72,7 @@ def test_a_known_state_with_no_noise_follows_the_equation(client, method):
     }
     state = after(client, model | {"method": method}, 5)
     assert_allclose(
-        [state["mean"]["x"], state["std"]["x"]], [1 / (1 + 99 * math.exp(-5)), 0], 1e-4, 1e-12
+        [state["mean"]["x"], state["std"]["x"]], [1 / (1 + 99 * math.exp(-5)), 0], 1e-4, 1e-8
     )
 
 

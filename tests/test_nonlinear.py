@@ -274,7 +274,7 @@ def test_sigma_points_that_leave_a_domain_come_back(client):
 @both
 def test_error_bars_cover_a_pendulum(client, method):
     rng, misses = np.random.default_rng(3), {False: [], True: []}
-    for _ in range(12):
+    for _ in range(40):
         truth, y = swing(rng, 300)
         for smoothed, found in misses.items():
             rows = filtered(client, PENDULUM | {"method": method}, timed(y), smoothed=smoothed)[

@@ -19,9 +19,12 @@ CLOUD = WALK | {"method": "particle", "particles": 50_000}
 def test_linear_formulas_give_the_kalman_filter_within_monte_carlo_error(client, seed):
     rng = np.random.default_rng(seed)
     model = random_linear(rng, continuous=seed % 2)
-    # The readings do not come from the model, so sharp sensors would leave few particles.
-    model["measurement_cov"] = (4 * np.array(model["measurement_cov"])).tolist()
     rows = random_rows(rng, model, 20)
+    for k, row in enumerate(rows):
+        # The readings are drawn from what the model expects.
+        said = filtered(client, model, rows[: k + 1])["rows"][-1]
+        for name in sorted(row.keys() & {"y0", "y1", "y2"}):
+            row[name] = rng.normal(said[f"{name}_expected"], said[f"{name}_expected_std"] / 2)
     exact = filtered(client, model, rows)
     found = filtered(client, as_formulas(model, "particle") | {"particles": 30_000}, rows)
     # Five standard errors, of a sample that earlier resampling has made worth a quarter as much.

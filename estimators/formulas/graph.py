@@ -124,8 +124,8 @@ class Graph:
         for node in self.behind(nodes):
             op, operands = self._steps[node]
             own = [degrees[operand] for operand in operands]
-            if op == Op.MULTIPLY:
-                degrees[node] = min(sum(own), CURVED)
+            if op in (Op.MULTIPLY, Op.CHAIN):
+                degrees[node] = min(max([own[0] + own[1], *own[2:]]), CURVED)
             elif op in (Op.NEGATE, Op.ADD, Op.SUBTRACT) or (
                 (op == Op.DIVIDE and not own[1]) or (op == Op.WHERE and not own[0])
             ):
@@ -151,17 +151,13 @@ class Graph:
             return self.step(Op.WHERE, self.step(Op.EQUAL, node, operands[0]), *tangents)
         if op in (Op.TABLE, Op.LGAMMA):
             slope = self.step(Op.SLOPE if op == Op.TABLE else Op.DIGAMMA, *operands)
-            return self.step(Op.CHAIN, slope, tangents[0])
+            return self.step(Op.CHAIN, slope, tangents[0], zero)
         names, total = dict(zip("yab", (node, *operands), strict=False)), zero
         for partial, tangent in zip(_PARTIALS.get(op, ()), tangents, strict=False):
             if tangent != zero:
                 factor = self.add(partial, names)
-                sign = self._constants.get(factor)
-                if sign == -1 and total != zero:
-                    total = self.step(Op.SUBTRACT, total, tangent)
-                    continue
-                term = tangent if sign == 1 else self.step(Op.CHAIN, factor, tangent)
-                total = term if total == zero else self.step(Op.ADD, total, term)
+                plain = total == zero and self._constants.get(factor) == 1
+                total = tangent if plain else self.step(Op.CHAIN, factor, tangent, total)
         return total
 
     def program(self, outputs: Sequence[int]) -> Program:

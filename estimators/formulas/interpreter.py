@@ -177,7 +177,7 @@ def execute(code: Ints, tables: Floats, R: Floats, count: int) -> None:
             elif op == Op.ADD:
                 y = a + b
             elif op == Op.CHAIN:
-                y = if_equal(b, 0.0, 0.0, a * b)
+                y = if_equal(b, 0.0, 0.0, a * b) + load(R, (k, c))
             elif op == Op.SUBTRACT:
                 y = a - b
             elif op == Op.DIVIDE:

@@ -11,7 +11,7 @@ Op = IntEnum(
     "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT SIGN MIN MAX "
     "SIN COS TAN ASIN ACOS ATAN ATAN2 SINH COSH TANH EXP LOG LOG10 LGAMMA SQRT "
     "ABS HYPOT CLIP WHERE TABLE "
-    # Only derivatives have these. CHAIN multiplies, and gives zero if its second operand is.
+    # Only derivatives have these. CHAIN is a·b + c, where a·b is zero if b is.
     "DIGAMMA SLOPE CHAIN",
 )
 UNUSED = -1

@@ -81,14 +81,25 @@ def predict_mean(belief: Belief, step: Transition, drift: Floats, scratch: Scrat
 
 
 @inline
+def stack_prediction(
+    belief: Belief, A: Floats, more: Floats, noise: Factor, scratch: Scratch, n: int
+) -> None:
+    """Stack the directions of A·P·Aᵀ, `more` of unit weight, and the noise's."""
+    transform(scratch.stack, belief.factor.directions, A, n, n)
+    for k in range(n):
+        scratch.weights[k] = belief.factor.weights[k]
+    for k in range(len(more)):
+        copy(scratch.stack[n + k], more[k], n)
+        scratch.weights[n + k] = 1.0
+    push_triangular(scratch, n + len(more), noise, n)
+
+
+@inline
 def predict_covariance(
     belief: Belief, dynamics: Dynamics, step: Transition, scratch: Scratch, n: int
 ) -> None:
     """P ← A·P·Aᵀ + Q, after `predict_mean`."""
-    transform(scratch.stack, belief.factor.directions, step.matrix, n, n)
-    for k in range(n):
-        scratch.weights[k] = belief.factor.weights[k]
-    push_triangular(scratch, n, step.noise, n)
+    stack_prediction(belief, step.matrix, step.matrix[:0], step.noise, scratch, n)
     if rank(belief) > 0 or (
         _has_zero(step.noise.weights, n)
         and (dynamics.singular or _has_zero(belief.factor.weights, n))

@@ -105,8 +105,8 @@ class Journal(NamedTuple):
 def new_work(model: Model, more: int) -> Work:
     """With room for `more` directions of noise than the model has."""
     n, m = model.generator.shape[1], model.channels.shape[1]
-    stacked = max(6 * n, NODES * (model.noise.shape[1] + more), m + more)
-    arena = new_arena(stacked + 16 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
+    stacked = max(6 * n + more, NODES * (model.noise.shape[1] + more), m + more)
+    arena = new_arena(2 * stacked + 16 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
     return Work(
         matrix(arena, HEAD + 2 * n, n),
         new_factor(arena, n),

@@ -32,7 +32,7 @@ from estimators.gaussian.transition import REACH, Dynamics, Transition, expand, 
 TOLERANCE = 1e-3
 # How much the slopes and the noise may change over half a step, as a share.
 _SLOPES, _NOISE = 3e-3, 0.05
-# Shares of the longest step: a step that is taken whatever its error, and one under which all is lost.
+# Shares of the longest step: one that is taken whatever its error, and one that is hopeless.
 _SHORT, _HOPELESS = 1e-9, 1e-15
 # An awkward number, so that steps do not keep time with a cycle.
 _GROWTH = 4.236
@@ -54,7 +54,7 @@ def _survey(
     for i in range(n if curves.confined else 0):
         belief.mean[i] = inside(belief, curves.bounds, i, n)
     fill(room.moving[function.shared - 2], time, room.moving.shape[1])
-    linearise(function, room.moving, belief, room.vectors[0], local, False, n)
+    linearise(function, room.moving, belief, room.vectors[0], local, False, n, n)
     copy(field.point, belief.mean, n)
     copy_rows(local.directions[own:], noise, len(noise), n)
     for i in range(n):

@@ -21,7 +21,8 @@ from estimators.formulas.graph import CURVED
 from estimators.formulas.interpreter import Program, execute, fill, prime
 from estimators.gaussian.belief import Belief
 from estimators.gaussian.factor import EPSILON
-from estimators.gaussian.rows import add, copy
+from estimators.gaussian.lanes import LANES, load, store, total, zeros
+from estimators.gaussian.rows import blend
 
 _REACH = math.sqrt(3)
 _MOST_RETREATS = 24
@@ -97,18 +98,17 @@ def set_known(function: Function, R: Floats, held: Floats, time: float, gap: flo
 
 
 @inline
-def _extended(function: Function, R: Floats, belief: Belief, out: Local, n: int) -> int:
+def _extended(function: Function, R: Floats, belief: Belief, out: Local, n: int, size: int) -> int:
     k, outputs = len(function.noises), function.outputs
     for i in range(n):
         fill(R[i], belief.mean[i], n + k)
     execute(function.code, function.tables, R, n + k)
-    size = len(function.leaps)
     for j in range(size):
-        out.value[j], tangent = R[outputs[j], 0], outputs[size + j]
+        out.value[j], tangent = R[outputs[j], 0], R[outputs[size + j]]
         for i in range(n):
-            out.slopes[i, j] = R[tangent, i]
+            out.slopes[i, j] = tangent[i]
         for q in range(k):
-            out.directions[q, j] = R[tangent, n + q]
+            out.directions[q, j] = tangent[n + q]
     return k
 
 
@@ -136,39 +136,52 @@ def _retreat(function: Function, R: Floats, belief: Belief, reaches: Floats, n: 
 
 @inline
 def _differences(
-    function: Function, R: Floats, belief: Belief, reaches: Floats, out: Local, moves: bool, n: int
-) -> float:
-    """Returns a number that is finite if all the differences are."""
-    noises, check = len(function.noises), 0.0
-    varied, U = n + noises, belief.factor.directions
-    for j in range(len(function.leaps)):
-        row = R[function.outputs[j]]
-        centre, shift = row[0], 0.0
-        for k in range(varied):
-            up, down = row[1 + k] - centre, row[1 + k + varied] - centre
+    function: Function,
+    R: Floats,
+    belief: Belief,
+    reaches: Floats,
+    out: Local,
+    moves: bool,
+    n: int,
+    size: int,
+) -> tuple[int, float]:
+    """Returns how many directions there are, and a number that is finite if all the values are."""
+    noises, outputs = len(function.noises), function.outputs
+    varied, count, check = n + noises, noises, 0.0
+    for j in range(size):
+        out.value[j] = R[outputs[j], 0]
+    for k in range(varied):
+        odd = out.slopes[k] if k < n else out.directions[k - n]
+        reach, bent = reaches[k] if k < n else _REACH, False
+        scale = 0.5 / reach if reach > 0 else 0.0
+        for j in range(size):
+            row = R[outputs[j]]
+            up, down = row[1 + k] - row[0], row[1 + k + varied] - row[0]
             if function.leaps[j]:
                 # A state that was moved by over half a turn has not leapt.
-                own = reaches[k] * U[k, j] if moves and k < n else 0.0
+                own = reach * belief.factor.directions[k, j] if moves and k < n else 0.0
                 up, down = own + wrapped(up - own), wrapped(down + own) - own
-            if k >= n:
-                out.directions[k - n, j] = (up - down) * (0.5 / _REACH)
-            else:
-                out.slopes[k, j] = (up - down) * (0.5 / reaches[k]) if reaches[k] > 0 else 0.0
             bend = up + down
-            bend = 0.0 if abs(bend) < 8 * EPSILON * (abs(centre) + abs(up)) else bend * (1 / 6)
-            out.directions[noises + k, j] = bend * math.sqrt(2)
-            shift += bend
-        out.value[j] = centre + shift
-        check += shift
-    return check
+            bend = 0.0 if abs(bend) < 8 * EPSILON * (abs(row[0]) + abs(up)) else bend * (1 / 6)
+            odd[j], out.directions[count, j] = (up - down) * scale, bend * math.sqrt(2)
+            out.value[j] += bend
+            check, bent = check + bend, bent | (bend != 0)
+        count += bent
+    return count, check
 
 
 @inline
 def _unscented(
-    function: Function, R: Floats, belief: Belief, reaches: Floats, out: Local, moves: bool, n: int
+    function: Function,
+    R: Floats,
+    belief: Belief,
+    reaches: Floats,
+    out: Local,
+    moves: bool,
+    n: int,
+    size: int,
 ) -> int:
-    noises, size = len(function.noises), len(function.leaps)
-    varied = n + noises
+    varied, count = n + len(function.noises), 0
     for i in range(n):
         fill(R[i], belief.mean[i], 2 * varied + 1)
     for k in range(n):
@@ -176,32 +189,35 @@ def _unscented(
         _place(R, belief, k, reaches[k], varied)
     for _ in range(_MOST_RETREATS):
         execute(function.code, function.tables, R, 2 * varied + 1)
-        sound = math.isfinite(_differences(function, R, belief, reaches, out, moves, n))
-        if sound or not _retreat(function, R, belief, reaches, n):
+        count, check = _differences(function, R, belief, reaches, out, moves, n, size)
+        if math.isfinite(check) or not _retreat(function, R, belief, reaches, n):
             break
     # The slopes so far are along the belief's directions, which are triangular.
-    for k in range(1, n):
-        for i in range(k):
-            add(out.slopes[k], out.slopes[i], -belief.factor.directions[k, i], size)
-    count = noises
-    for k in range(noises, noises + varied):
-        bent = False
-        for j in range(size):
-            bent |= out.directions[k, j] != 0
-        if bent and k > count:
-            copy(out.directions[count], out.directions[k], size)
-        count += bent
+    for c in range(0, size, LANES):
+        for k in range(1, n):
+            along = blend(belief.factor.directions[k], out.slopes, 0, k, c)
+            store(out.slopes, (k, c), load(out.slopes, (k, c)) - along)
     return count
 
 
-@kernel
+@inline
 def linearise(
-    function: Function, R: Floats, belief: Belief, room: Floats, out: Local, moves: bool, n: int
+    function: Function,
+    R: Floats,
+    belief: Belief,
+    room: Floats,
+    out: Local,
+    moves: bool,
+    n: int,
+    size: int,
 ) -> int:
-    """Returns how many directions `out` has. `moves` says that the values are the next states."""
+    """Of `size` formulas. Returns how many directions `out` has.
+
+    `moves` says that their values are the next states.
+    """
     if function.unscented:
-        return _unscented(function, R, belief, room, out, moves, n)
-    return _extended(function, R, belief, out, n)
+        return _unscented(function, R, belief, room, out, moves, n, size)
+    return _extended(function, R, belief, out, n, size)
 
 
 @inline
@@ -213,3 +229,16 @@ def unsound(local: Local, count: int, j: int, n: int) -> bool:
     for k in range(count):
         check += local.directions[k, j]
     return not math.isfinite(check)
+
+
+@inline
+def sound(local: Local, count: int, n: int, size: int) -> bool:
+    """Whether no formula is unsound."""
+    check = zeros()
+    for c in range(0, size, LANES):
+        check = check + load(local.value, c)
+        for i in range(n):
+            check = check + load(local.slopes, (i, c))
+        for k in range(count):
+            check = check + load(local.directions, (k, c))
+    return math.isfinite(total(check))

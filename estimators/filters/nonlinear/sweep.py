@@ -1,6 +1,9 @@
 """The extended or unscented filter's pass over the rows."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from estimators.arrays import Floats, Ints
 from estimators.compiled import entry, inline, kernel
@@ -50,13 +53,22 @@ from estimators.filters.nonlinear.linearise import (
     linearise,
     prepare,
     set_known,
+    sound,
     unsound,
 )
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
-from estimators.gaussian.belief import HEAD, LIKELIHOOD, Belief, belief_in, predict_covariance
+from estimators.gaussian.belief import (
+    HEAD,
+    LIKELIHOOD,
+    Belief,
+    belief_in,
+    predict_covariance,
+    stack_prediction,
+)
 from estimators.gaussian.evidence import decorrelate
 from estimators.gaussian.factor import (
-    copy_factor,
+    Factor,
+    Scratch,
     push_triangular,
     triangularize,
     triangularize_stack,
@@ -64,41 +76,50 @@ from estimators.gaussian.factor import (
 from estimators.gaussian.rows import add, clear, copy, copy_rows, dot
 from estimators.gaussian.transition import Dynamics, Transition, extend, standstill, transition_in
 
+# A formula that overflows on states whose squares are this large has diverged.
+_LARGE = 1e60
+
+
+@kernel
+def _complete(step: Transition, more: Floats, own: Factor, scratch: Scratch, n: int) -> None:
+    """Give a transition its noise as one factor."""
+    for k in range(len(more)):
+        copy(scratch.stack[k], more[k], n)
+        scratch.weights[k] = 1.0
+    push_triangular(scratch, len(more), own, n)
+    triangularize_stack(step.noise, scratch, len(more) + n, n)
+    for i in range(n):
+        step.excess[i] = step.matrix[i, i] - 1
+
 
 @inline
 def _step(
-    function: Function, dynamics: Dynamics, belief: Belief, work: Work, room: Room, n: int
+    function: Function,
+    dynamics: Dynamics,
+    belief: Belief,
+    composes: bool,
+    work: Work,
+    room: Room,
+    n: int,
 ) -> bool:
     """One discrete step, which stays in the work's stepper."""
     step, scratch = work.stepper.current, work.scratch
     local = Local(room.vectors[1], step.matrix, field_in(room.fields[0], n).local.directions)
-    count = linearise(function, room.moving, belief, room.vectors[0], local, True, n)
-    for i in range(n):
+    count = linearise(function, room.moving, belief, room.vectors[0], local, True, n, n)
+    for i in range(0 if sound(local, count, n, n) else n):
         if unsound(local, count, i, n):
-            return stop(
-                room, RUNAWAY if math.isinf(local.value[i]) and _vast(belief, n) else DYNAMICS, i
-            )
-        step.excess[i] = step.matrix[i, i] - 1
-    if count == 0:
-        copy_factor(step.noise, room.own, n)
-    else:
-        for k in range(count):
-            copy(scratch.stack[k], local.directions[k], n)
-            scratch.weights[k] = 1.0
-        push_triangular(scratch, count, room.own, n)
-        if dynamics.singular:
-            triangularize_stack(step.noise, scratch, count + n, n)
-        else:
-            triangularize(step.noise, scratch, count, count + n, n, False)
+            vast = math.isinf(local.value[i]) and dot(belief.mean, belief.mean, n) > _LARGE
+            return stop(room, RUNAWAY if vast else DYNAMICS, i)
+    if composes or dynamics.singular:
+        _complete(step, local.directions[:count], room.own, scratch, n)
     copy(belief.mean, local.value, n)
-    predict_covariance(belief, dynamics, step, scratch, n)
+    if dynamics.singular:
+        predict_covariance(belief, dynamics, step, scratch, n)
+    else:
+        stack_prediction(belief, step.matrix, local.directions[:count], room.own, scratch, n)
+        triangularize(belief.factor, scratch, n + count, 2 * n + count, n, False)
     failed = runaway(belief, n)
     return failed < 0 or stop(room, RUNAWAY, failed)
-
-
-@inline
-def _vast(belief: Belief, n: int) -> bool:
-    return dot(belief.mean, belief.mean, n) > 1e60
 
 
 @inline
@@ -150,7 +171,7 @@ def _predict(
         set_known(
             function, room.moving, held, (now - left * block.step) / curves.unit, gap / steps, n
         )
-        if not _step(function, dynamics, belief, work, room, n):
+        if not _step(function, dynamics, belief, composes, work, room, n):
             return False
         if composes:
             extend(whole, work.stepper.current, work.stepper.spare, work.scratch, n)
@@ -175,10 +196,11 @@ def _expect(
     """Predict the readings. Returns how many directions of noise the formulas add, or −1."""
     by_channel = work.by_channel
     local = Local(by_channel[EXPECTED], work.transposed, room.reading)
-    count = linearise(function, room.sensing, belief, room.vectors[0], local, False, n)
+    count = linearise(function, room.sensing, belief, room.vectors[0], local, False, n, m)
+    suspect = not sound(local, count, n, m)
     for j in range(m):
         y = by_channel[READING, j]
-        if by_channel[NOISE, j] >= 0 and unsound(local, count, j, n):
+        if suspect and by_channel[NOISE, j] >= 0 and unsound(local, count, j, n):
             stop(room, OBSERVATION, j)
             return -1
         if curves.angle_channels[j]:
@@ -213,23 +235,21 @@ def _weigh_up(belief: Belief, sensors: Sensors, more: Floats, work: Work, n: int
     return count
 
 
+class Job(NamedTuple):
+    model: Model
+    part: int
+    curves: Curves
+    moving: Function
+    sensing: Function
+    before: int
+    held: Floats
+    memory: Floats
+    block: Block
+
+
 @inline
-def _filter(
-    model: Model,
-    part: int,
-    curves: Curves,
-    moving: Function,
-    sensing: Function,
-    before: int,
-    held: Floats,
-    memory: Floats,
-    block: Block,
-    outputs: Outputs,
-    work: Work,
-    room: Room,
-    n: int,
-    m: int,
-) -> bool:
+def _filter(job: Job, outputs: Outputs, work: Work, room: Room, n: int, m: int) -> bool:
+    model, part, curves, moving, sensing, before, held, memory, block = job
     trace, journal, _ = outputs
     dynamics, sensors = dynamics_of(model, part), sensors_of(model, part, work, True)
     belief, composes, gap = belief_in(work.state, n), len(journal.gaps) > 0, 0.0
@@ -356,22 +376,12 @@ def sweep(
         for j in range(len(held)):
             held[j] = held_before[j]
         _begin(model, part, curves, moving, sensing, work, room, n)
-        done = _filter(
-            model,
-            part,
-            curves,
-            moving,
-            sensing,
-            marks[TIME],
-            held,
-            memories[part],
-            block,
-            out,
-            work,
-            room,
-            n,
-            m,
-        )
+        job = Job(model, part, curves, moving, sensing, marks[TIME], held, memories[part], block)
+        # Small models get copies of their own, in which the compiler removes loops.
+        if n == 2 and m == 1:
+            done = _filter(job, out, work, room, np.int64(2).item(), np.int64(1).item())
+        else:
+            done = _filter(job, out, work, room, n, m)
         copy_rows(states[part], work.state, HEAD + n, n)
         if not done:
             return False
