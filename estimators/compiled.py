@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding
 from numba.core import event
 
 from estimators.linking import Callee
@@ -22,6 +23,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 ENTRIES: list[Any] = []
 _CALLEE = {"no_cpython_wrapper": True, "pipeline_class": Callee}
+_config: Any = numba.config
+
+# A filter's loops run a few times each. Unrolling or vectorising them costs more in set-up than it
+# saves, and kernels that gain from vectors use lanes.
+_config.LOOP_VECTORIZE = 0
+binding.set_option("", "-unroll-runtime=false")
 
 
 def _compile(function: Function, **options: object) -> Function:
@@ -67,8 +74,7 @@ def cache_in(folder: Path) -> None:
 
     Numba notices an edit to a kernel's own file but not to its callees', hence the fingerprint.
     """
-    config: Any = numba.config
-    config.CACHE_DIR = str(folder / fingerprint())
+    _config.CACHE_DIR = str(folder / fingerprint())
     for compiled in ENTRIES:
         compiled.enable_caching()
 

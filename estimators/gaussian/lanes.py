@@ -36,7 +36,7 @@ class LanesType(types.Type):
     pass
 
 
-_lanes: Any = cast(Any, LanesType)("Lanes")
+LANES_TYPE: Any = cast(Any, LanesType)("Lanes")
 
 
 @_numba.register_model(LanesType)
@@ -50,10 +50,11 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, mask)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    if value.type == _VECTOR:
+def spread_out(builder: Any, value: Any) -> Any:
+    """LLVM's value in every lane, unless it is a vector already."""
+    if isinstance(value.type, ir.VectorType):
         return value
-    first = builder.insert_element(ir.Constant(_VECTOR, None), value, _INDEX(0))
+    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INDEX(0))
     return _shuffle(builder, first, [0] * LANES)
 
 
@@ -74,31 +75,31 @@ def _load(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=8, typ=_VECTOR)
 
-    return _lanes(array, _index_type(array)), emit
+    return LANES_TYPE(array, _index_type(array)), emit
 
 
 def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
 
-    return types.void(array, _index_type(array), _lanes), emit
+    return types.void(array, _index_type(array), LANES_TYPE), emit
 
 
 def _store_first(_: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         places = ir.Constant(_VECTOR, [float(lane) for lane in range(LANES)])
-        limit = _spread(builder, builder.sitofp(arguments[3], _VECTOR.element))
+        limit = spread_out(builder, builder.sitofp(arguments[3], _VECTOR.element))
         address = _address(context, builder, signature, arguments)
         operands = [arguments[2], address, _INDEX(8), builder.fcmp_ordered("<", places, limit)]
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
         name = f"llvm.masked.store.v{LANES}f64.p0"
         builder.call(_cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
-    return types.void(array, _index_type(array), _lanes, types.intp), emit
+    return types.void(array, _index_type(array), LANES_TYPE, types.intp), emit
 
 
 def _zeros(_: Any) -> Any:
-    return _lanes(), lambda *_: ir.Constant(_VECTOR, None)
+    return LANES_TYPE(), lambda *_: ir.Constant(_VECTOR, None)
 
 
 def _reduction(join: Callable[[Any, Any, Any], Any]) -> Any:
@@ -109,7 +110,7 @@ def _reduction(join: Callable[[Any, Any, Any], Any]) -> Any:
             vector = join(builder, low, _shuffle(builder, vector, list(range(half, 2 * half))))
         return builder.extract_element(vector, _INDEX(0))
 
-    return _numba.intrinsic(lambda _, value: (types.float64(_lanes), emit))
+    return _numba.intrinsic(lambda _, value: (types.float64(LANES_TYPE), emit))
 
 
 def _elementwise(emit: Callable[..., Any], count: int) -> Any:
@@ -117,9 +118,11 @@ def _elementwise(emit: Callable[..., Any], count: int) -> Any:
 
     def typed(*given: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return emit(builder, *(_spread(builder, value) for value in arguments))
+            return emit(builder, *(spread_out(builder, value) for value in arguments))
 
-        return _lanes(*(_lanes if kind == _lanes else types.float64 for kind in given)), lower
+        return LANES_TYPE(
+            *(LANES_TYPE if kind == LANES_TYPE else types.float64 for kind in given)
+        ), lower
 
     # Numba reads the number of arguments from the signature.
     forms = {
@@ -155,10 +158,10 @@ def _on_bits(*steps: tuple[str, int]) -> Any:
 def _define(operation: Any, instruction: str) -> None:
     def typed(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            operands = arguments[0], _spread(builder, arguments[1])
+            operands = arguments[0], spread_out(builder, arguments[1])
             return getattr(builder, instruction)(*operands, flags=["contract"])
 
-        return _lanes(_lanes, _lanes if right == _lanes else types.float64), emit
+        return LANES_TYPE(LANES_TYPE, LANES_TYPE if right == LANES_TYPE else types.float64), emit
 
     apply = _numba.intrinsic(typed)
 
@@ -166,7 +169,7 @@ def _define(operation: Any, instruction: str) -> None:
         def call(left: Any, right: Any) -> Any:
             return apply(left, right)
 
-        return call if left == _lanes else None
+        return call if left == LANES_TYPE else None
 
     _numba.overload(operation, jit_options={"forceinline": True})(choose)
 
@@ -184,6 +187,7 @@ store: Callable[[Floats, Index, Lanes], None] = _numba.intrinsic(_store)
 store_first: Callable[[Floats, Index, Lanes, int], None] = _numba.intrinsic(_store_first)
 zeros: Callable[[], Lanes] = _numba.intrinsic(_zeros)
 total: Callable[[Lanes], float] = _reduction(lambda on, a, b: on.fadd(a, b))
+first_of: Callable[[Lanes], float] = _reduction(lambda on, a, b: a)
 greatest: Callable[[Lanes], float] = _reduction(
     lambda on, a, b: on.select(on.fcmp_ordered("<", a, b), b, a)
 )

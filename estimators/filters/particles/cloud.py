@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from estimators import elementary
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import inline, kernel
@@ -21,40 +19,10 @@ from estimators.gaussian.lanes import (
     total,
     zeros,
 )
+from estimators.gaussian.rows import copy
 
 # Points are worked on this many at a time, so that the registers stay in the fastest cache.
 TILE = 128
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@inline
-def _mixed(z: np.uint64) -> np.uint64:
-    """SplitMix64's finaliser (Steele, Lea and Flood, OOPSLA 2014)."""
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
-
-
-@inline
-def keyed(key: int, number: int) -> int:
-    """The key of a stream of its own. No draw depends on those before it, so any can be redone."""
-    return int(np.int64(_mixed(_mixed(np.uint64(key) + _GOLDEN) + np.uint64(number) * _GOLDEN)))
-
-
-@inline
-def uniform(key: int, place: int) -> float:
-    """Strictly between zero and one."""
-    bits = _mixed(np.uint64(key) + np.uint64(place) * _GOLDEN) >> np.uint64(12)
-    return float((np.int64(bits) + 0.5) * 2.0**-52)
-
-
-@kernel
-def roll(registers: Floats, key: int, first: int, count: int) -> None:
-    """Fill registers with the uniform numbers of the points from `first` on."""
-    for k in range(len(registers)):
-        own, row = keyed(key, k), registers[k]
-        for place in range(count):
-            row[place] = uniform(own, first + place)
 
 
 @inline
@@ -155,13 +123,12 @@ def resample(
             parents[place] = k
         reach += weights[k] * scale
         place = min(int(reach), count)
-    for k in range(1, count):
-        parents[k] = max(parents[k], parents[k - 1])
     for row in points:
+        copy(spare, row, count)
+        parent = 0
         for k in range(count):
-            spare[k] = row[parents[k]]
-        for k in range(count):
-            row[k] = spare[k]
+            parent = max(parent, parents[k])
+            row[k] = spare[parent]
 
 
 @kernel

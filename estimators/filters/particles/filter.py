@@ -12,7 +12,7 @@ from estimators.covariance import covariance_root
 from estimators.filters.kalman.family import NO_MATRICES, bare_trace
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.nonlinear.equations import Equations
-from estimators.filters.particles import paths, portable
+from estimators.filters.particles import portable
 from estimators.filters.particles.motion import Motion
 from estimators.filters.particles.noises import Law
 from estimators.filters.particles.sensors import sensing_of
@@ -26,6 +26,7 @@ from estimators.filters.particles.sift import (
     describe,
     sift,
 )
+from estimators.filters.particles.streams import uniforms
 from estimators.filters.protocol import (
     LEVEL,
     NEVER,
@@ -159,7 +160,7 @@ class ParticleFilter:
     @cached_property
     def _normals(self) -> Floats:
         """Evenly spread draws, in an order that has nothing to do with the points'."""
-        order = np.argsort(paths.uniforms(0, 1, self._width)[0])
+        order = np.argsort(uniforms(0, 1, self._width)[0])
         return np.asarray(special.ndtri((order + 0.5) / self._width))
 
     def describe(self, carry: Carry) -> Estimate:

@@ -10,6 +10,7 @@ from estimators.covariance import covariance_root
 from estimators.filters.nonlinear.equations import OVERDUE, Equations
 from estimators.filters.particles import paths
 from estimators.filters.particles.noises import MOST_UNIFORMS, Dice, Law
+from estimators.filters.particles.streams import uniforms
 from estimators.filters.protocol import Draw
 from estimators.formulas.graph import CONSTANT
 from estimators.gaussian.lanes import LANES
@@ -63,7 +64,7 @@ class Motion:
         points, wanted = np.empty((len(mean), count)), np.arange(count)
         low, high = self._equations.bounds[..., None]
         for attempt in range(_REDRAWS):
-            normals = special.ndtri(paths.uniforms(key + attempt, len(root), len(wanted)))
+            normals = special.ndtri(uniforms(key + attempt, len(root), len(wanted)))
             points[:, wanted] = drawn = mean[:, None] + np.einsum("ki,kp->ip", root, normals)
             if not len(wanted := wanted[((drawn < low) | (drawn > high)).any(axis=0)]):
                 break

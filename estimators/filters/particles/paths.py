@@ -13,7 +13,8 @@ import numpy as np
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST, overdue
-from estimators.filters.particles.cloud import TILE, clipped, keyed, roll, turned
+from estimators.filters.particles.cloud import TILE, clipped, turned
+from estimators.filters.particles.streams import keyed, roll
 from estimators.formulas.interpreter import Program, execute, fill, prime
 from estimators.gaussian.lanes import (
     LANES,
@@ -322,10 +323,3 @@ def wander(
         if not move(drive, bench, points, logs, held, keyed(key, step), times[step], gap):
             return False
     return True
-
-
-@entry
-def uniforms(key: int, rows: int, count: int) -> Floats:
-    numbers = np.empty((rows, count))
-    roll(numbers, key, np.int64(0).item(), count)
-    return numbers

@@ -19,13 +19,10 @@ from estimators.filters.particles.cloud import (
     cholesky,
     clipped,
     covary,
-    keyed,
     largest,
     resample,
-    roll,
     summarise,
     turned,
-    uniform,
     weigh,
     whiten,
 )
@@ -39,11 +36,13 @@ from estimators.filters.particles.paths import (
     set_states,
 )
 from estimators.filters.particles.sensors import Sensing
+from estimators.filters.particles.streams import keyed, roll, uniform
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
 from estimators.formulas.interpreter import execute, fill, prime
 from estimators.gaussian.lanes import (
     LANES,
     absolute,
+    first_of,
     if_below,
     load,
     square_root,
@@ -146,7 +145,7 @@ def _renew(plan: Plan, drive: Drive, cloud: Cloud, room: Room, key: int) -> None
     mass, rough = cloud.tally[MASS], plan.stirred < len(cloud.points)
     if rough:
         covary(room.matrix[0], room.vectors[0], cloud.points, room.weights, drive.angles)
-    start = uniform(key, _RESAMPLING)
+    start = first_of(uniform(key, _RESAMPLING))
     resample(cloud.points, room.weights, mass, plan.count, start, room.parents, room.spare)
     for k in range(plan.count):
         cloud.logs[k], room.weights[k] = 0.0, 1.0
