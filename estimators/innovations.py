@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from estimators.arrays import Floats
+from estimators.arrays import Flags, Floats
 
 LEAST = 20
 _LAGS = 10
@@ -34,15 +34,20 @@ class Fit(NamedTuple):
         return min(below, 1 - below)
 
 
-def assess(z: Floats, gate: float) -> Fit:
-    z = np.clip(z[~np.isnan(z)], -1e70, 1e70)
-    if 2 * np.count_nonzero(inside := abs(z) <= gate) > len(z):
+def assess(z: Floats, outliers: Flags, normal: bool) -> Fit:
+    z, inside = np.clip(z[~np.isnan(z)], -1e70, 1e70), ~outliers[~np.isnan(z)]
+    if 2 * np.count_nonzero(inside) > len(z):
         z = z[inside]
     if (count := len(z)) < LEAST:
         return Fit()
     size, centred = math.sqrt(z @ z / count), z - z.mean()
     if not (spread := centred @ centred) > 0:
         return Fit(size, float(z.mean()), used=count)
+    if not normal:
+        # A few rare events carry most of the spread, so the rows are worth fewer normal ones.
+        count = min(count, int(3 * (z @ z / np.linalg.norm(z * z)) ** 2))
+        if count < LEAST:
+            return Fit(size, float(z.mean()), used=count)
     lags = np.arange(1, min(_LAGS, count // 5) + 1)
     correlations = np.array([centred[lag:] @ centred[:-lag] for lag in lags]) / spread
     # Ljung and Box, Biometrika 65 (1978).

@@ -19,16 +19,6 @@ ID = "reading_id"
 ARRIVED = " arrived"
 
 
-class Layout:
-    """The columns that a model reads."""
-
-    def __init__(
-        self, channels: tuple[str, ...], stds: tuple[str, ...], inputs: tuple[str, ...]
-    ) -> None:
-        self.channels, self.stds, self.inputs = channels, stds, inputs
-        self.names = channels + stds + inputs
-
-
 @dataclass(slots=True)
 class Readings:
     """Never changed once made. A column that is absent is the same as one that is all NaN."""

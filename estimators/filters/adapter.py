@@ -121,3 +121,14 @@ class Bounded(Adapter):
         return Prepared(
             usable, notes, lambda trace: trace._replace(outlier=trace.outlier | flagged)
         )
+
+
+class WholeRows(Bounded):
+    """With one reading outside its range, none of the row is used."""
+
+    def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
+        usable, notes, finish = super().prepare(block, notes, before)
+        spoiled = outside(block.values, self._bounds).any(axis=1, keepdims=True)
+        return Prepared(
+            usable._replace(values=np.where(spoiled, np.nan, block.values)), notes, finish
+        )

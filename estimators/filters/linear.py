@@ -194,6 +194,8 @@ class LinearFilter:
 
     def load(self, saved: dict[str, Any]) -> Carry:
         marks = [saved["time"], saved["count"], saved["last_measured"]]
+        # Another family's carry has none of these.
+        saved = {"parts": [], "sensors": {}, "inputs": {}} | saved
         return self._carry(*portable.from_names(self._matrices, self._setup, saved), marks)
 
 

@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from service.errors import Invalid, listed, shown, suggestion
+from service.schemas.conjugate import Categories, Gaussian, Rate
+from service.schemas.hidden import Hmm
 from service.schemas.linear import Linear, Regression
 from service.schemas.presets import Gps, Level, Trend
 from service.schemas.spec import Spec
@@ -16,6 +18,10 @@ KINDS: dict[str, type[Spec]] = {
     "gps": Gps,
     "linear": Linear,
     "regression": Regression,
+    "hmm": Hmm,
+    "rate": Rate,
+    "categories": Categories,
+    "gaussian": Gaussian,
 }
 
 

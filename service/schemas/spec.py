@@ -15,6 +15,7 @@ from service.readings import DAY, SECOND
 from service.schemas import arrays
 from service.schemas.values import Duration, Number, Strict, must_be, parse_duration
 from service.settings import Settings
+from service.tables.labels import Choice
 
 # Values under a model's own keys, then by name.
 Learned = dict[str, dict[str, Any]]
@@ -36,6 +37,8 @@ class Names(NamedTuple):
     extras_ahead_only: bool = False  # they belong to forecasts, and not to estimates
     classes: tuple[str, ...] = ()  # the first extras are their probabilities
     intervals: bool = False  # the states have intervals of their own, rather than normal ones
+    choices: tuple[Choice, ...] = ()  # columns of labels, which fill some of the channels
+    without_std: frozenset[str] = frozenset()  # channels for which a row has no accuracy to give
 
 
 def class_columns(classes: tuple[str, ...]) -> tuple[str, ...]:
@@ -51,6 +54,10 @@ class Remedies(NamedTuple):
     jumps: str
     spikes: str
     horizon: str = ""
+    undetermined: str = (
+        "Post more that bear on them, or give a prior. In a regression, drop any input that is "
+        "constant or repeats another."
+    )
 
 
 class Lesson(NamedTuple):
@@ -86,6 +93,8 @@ class Spec(Strict):
     # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
     optional: ClassVar[tuple[str, ...]] = ()
     may_rest: ClassVar[bool] = False
+    # Whether the misses of a model that fits are normally distributed.
+    normal: ClassVar[bool] = True
     # Models that are run at start, and between them call every kernel that the kind adds.
     rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
 

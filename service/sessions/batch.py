@@ -60,6 +60,7 @@ def _groups(intake: Intake, by: str) -> dict[str, Readings]:
 def filter_table(
     engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
 ) -> Filtered:
+    budget.hold(table.rows * engine.layout.labels)
     intake = read_readings(table, engine.layout, query, now)
     rows = intake.readings
     unused = {name or "unnamed column": column for name, column in intake.unused.items()}

@@ -52,12 +52,14 @@ class _Channel(NamedTuple):
         return len(self.times) >= 3 and bool(self.flagged[-_LATELY:].mean() > 0.5)
 
 
-def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, gate: float) -> _Channel:
+def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, spec: Spec) -> _Channel:
     name, given = run.names.channels[place], ~np.isnan(run.measured[:, place])
     values = run.measured[given, place]
     z = z_scores(values, run.expected[given, place], run.expected_std[given, place])
     wild = np.zeros(len(values), np.bool_) if bounds is None else outside(values, bounds[:, place])
-    fit = assess(np.where(wild, np.nan, z), gate)
+    # Where misses are not normal, a large one is an outlier only if the filter says so.
+    far = (abs(z) > spec.outlier_z) & (spec.normal or run.outlier[given])
+    fit = assess(np.where(wild, np.nan, z), far, spec.normal)
     if len(np.unique(times[given])) < 0.9 * len(values):
         # Rows of one time go by value, which is a pattern of its own.
         fit = Fit(fit.size, used=fit.used)
@@ -66,7 +68,7 @@ def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, gate: flo
         times[given],
         values,
         run.expected[given, place],
-        wild | (abs(z) > gate),
+        wild | far,
         wild,
         fit,
     )
@@ -83,8 +85,8 @@ def _is_silent(channel: _Channel, snapshot: Snapshot, spec: Spec, rows: int, now
     return bool(until - channel.times.item(-1) > patience > 0)
 
 
-def _misfits(channel: _Channel, learns: bool, remedies: Remedies) -> Iterator[str]:
-    fit, name = channel.fit, shown(channel.name)
+def _misfits(channel: _Channel, learns: bool, spec: Spec) -> Iterator[str]:
+    fit, name, remedies = channel.fit, shown(channel.name), spec.remedies()
     remedy = (
         "POST to this session's /learn, with ?from= if the sensor has changed."
         if learns
@@ -95,7 +97,9 @@ def _misfits(channel: _Channel, learns: bool, remedies: Remedies) -> Iterator[st
             f"The readings of {name} miss by {fit.size:.2g} times as much as expected, so the "
             f"error bars are too narrow. {remedy}"
         )
-    if fit.size < 0.5 and fit.size_chance < _CHANCE and len(np.unique(channel.values)) > _LATELY:
+    # Error bars that allow for something rare look too wide until it happens.
+    telling = spec.normal and len(np.unique(channel.values)) > _LATELY
+    if fit.size < 0.5 and fit.size_chance < _CHANCE and telling:
         yield (
             f"The readings of {name} miss by only {fit.size:.2g} of what is expected, so the error "
             f"bars are too wide. {remedy}"
@@ -166,9 +170,9 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
     )[0]
     times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
     run = snapshot.run(replay)
-    bounds, gate, remedies = spec.limits(), spec.outlier_z, spec.remedies()
+    bounds, remedies = spec.limits(), spec.remedies()
     channels = {
-        name: _channel(run, times, j, bounds, gate) for j, name in enumerate(run.names.channels)
+        name: _channel(run, times, j, bounds, spec) for j, name in enumerate(run.names.channels)
     }
     report, findings = {}, waiting(snapshot)
     explained = bool(findings)
@@ -194,7 +198,7 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
         }
         findings += _faults(channel, verdicts, snapshot.dates, remedies)
         if not (verdicts["stuck"] or verdicts["disagrees"]):
-            findings += _misfits(channel, name in engine.learners, remedies)
+            findings += _misfits(channel, name in engine.learners, spec)
     findings += spec.findings(run.extra)
     means = engine.filter.describe(snapshot.carry).mean.tolist()
     open_states = [n for n, mean in zip(run.names.states, means, strict=False) if math.isnan(mean)]
@@ -205,9 +209,7 @@ def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
         )
     if (lacking := [name for name in open_states if name not in hidden]) and not explained:
         findings.append(
-            f"The readings so far do not determine {listed(lacking)}. Post more that bear on "
-            "them, or give a prior. In a regression, drop any input that is constant or repeats "
-            "another."
+            f"The readings so far do not determine {listed(lacking)}. {remedies.undetermined}"
         )
     answer = {"channels": report, "observable": not hidden, "undetermined": open_states}
     return {**answer, "findings": findings}

@@ -12,7 +12,7 @@ import orjson
 from estimators.arrays import Flags
 from estimators.filters.protocol import Block, Carry, OverdueError, Record, RowError, Trace
 from service.errors import Invalid, listed
-from service.readings import ID, Layout, Readings, join
+from service.readings import ID, Readings, join
 from service.schemas.models import parse_spec
 from service.schemas.spec import Learned, Spec, length_of
 from service.schemas.values import check_distinct
@@ -21,6 +21,7 @@ from service.sessions.clock import Clock
 from service.sessions.columns import forecast_headings, history_headings
 from service.settings import Settings
 from service.store.records import Checkpoint
+from service.tables.intake import Layout
 from service.tables.times import date_text, seconds_text
 
 # A late row replays about one chunk, so chunks are sized by cost, in seconds. The least keeps a
@@ -43,15 +44,17 @@ class Engine:
         self.spec, self.text = spec, _text(spec)
         self.names = names = spec.names()
         stds = tuple(f"{name}_std" for name in names.channels)
-        self.layout = Layout(names.channels, stds, names.inputs)
+        read = tuple(f"{name}_std" for name in names.channels if name not in names.without_std)
+        self.layout = Layout(names.channels, read, names.inputs, names.choices)
         advice = "Rename the state, channel or input."
         for headings in (history_headings(names), forecast_headings(names)):
             check_distinct(headings, advice)
-        check_distinct(("t", ID, *self.layout.names), advice)
+        check_distinct(("t", ID, *self.layout.columns), advice)
         self.clock = Clock(spec.discrete, length_of(spec.step), spec.unit_length)
         self.learners, self.retain = spec.learners(), length_of(spec.retain)
         self.width = len(history_headings(names))
-        self._no_stds, self._stds = np.empty((0, len(stds))), frozenset(stds)
+        self._no_stds, self._stds = np.empty((0, len(stds))), frozenset(read)
+        self._all_stds = stds
         self._unlearned: Engine | None = None
         self._build(None)
 
@@ -117,7 +120,7 @@ class Engine:
         block = Block(
             self.clock.instant(rows.times),
             rows.select(layout.channels),
-            self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(layout.stds),
+            self._no_stds if self._stds.isdisjoint(rows.names) else rows.select(self._all_stds),
             rows.select(layout.inputs),
             step or self.clock.grid,
             level=band,

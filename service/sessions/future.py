@@ -5,13 +5,13 @@ import polars as pl
 
 from estimators.filters.protocol import COUNT, NEVER, TIME, Carry
 from service.errors import Invalid
-from service.readings import SECOND, Layout, Readings
+from service.readings import SECOND, Readings
 from service.schemas.queries import ForecastQuery, PredictQuery
 from service.sessions.budget import Budget
 from service.sessions.clock import series
 from service.sessions.engine import Engine, Replay
 from service.sessions.snapshot import MICROSECOND, Snapshot, Source, state_json
-from service.tables.intake import Intake, read_readings
+from service.tables.intake import Intake, Layout, read_readings
 from service.tables.table import Table
 from service.tables.times import time_text
 

@@ -20,6 +20,7 @@ from service.store.view import View
 from service.tables.formats import JSON, Upload
 from service.tables.intake import Intake, read_readings
 from service.tables.output import encode
+from service.tables.table import check_size
 
 _LARGEST_RECEIPT = 256 * 2**20
 
@@ -46,7 +47,9 @@ class Post(NamedTuple):
         return None if receipt is None else receipt.answer
 
     def read(self, engine: Engine, settings: Settings) -> Intake:
-        return read_readings(self.upload.table(settings), engine.layout, self.query, self.now)
+        table = self.upload.table(settings)
+        check_size(table.rows, engine.layout.labels, settings)
+        return read_readings(table, engine.layout, self.query, self.now)
 
     def arrival(self, intake: Intake, old: Snapshot, budget: Budget) -> Arrival:
         rows, by_server = old.timed(intake, self.now)

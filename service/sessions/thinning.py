@@ -25,7 +25,8 @@ class Sieve(NamedTuple):
     def pick(self, rows: Readings, trace: Trace) -> Flags:
         tags = np.arange(len(rows)) if rows.tags is None else rows.tags
         # With few points to spare, the readings' extremes come before the states'.
-        columns = np.hstack((rows.select(self.names.channels), trace.mean)).T[: self.most // 2 - 1]
+        estimates = trace.mean, trace.extra[:, : len(self.names.classes)]
+        columns = np.hstack((rows.select(self.names.channels), *estimates)).T[: self.most // 2 - 1]
         keep: Flags = (tags == 0) | (tags == self.rows - 1)
         stretch = tags * ((self.most - 2) // max(2 * len(columns), 1)) // self.rows
         starts = np.flatnonzero(np.diff(stretch, prepend=-1))

@@ -87,7 +87,7 @@ def first_cell(column: Column) -> Any:
     return next((cell for cell in column if not is_blank(cell)), None)
 
 
-def _number(cell: Any) -> float:
+def as_number(cell: Any) -> float:
     """NaN if not measured, and infinity for anything that is no finite number."""
     if isinstance(cell, float):
         return cell
@@ -104,7 +104,7 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
     skipped = 0
 
     def rule(row: int, cell: Any) -> tuple[float, bool]:
-        value = _number(cell)
+        value = as_number(cell)
         if not (abs(value) > LARGEST or value < least):
             return value, False
         if skip:

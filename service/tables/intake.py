@@ -5,14 +5,33 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from estimators.arrays import Floats
 from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown
-from service.readings import ID, Layout, Readings
+from service.readings import ID, Readings
 from service.tables.cells import read_identifiers, read_numbers
 from service.tables.clock import TimeOptions, read_clock
 from service.tables.headings import Headings
+from service.tables.labels import Choice
 from service.tables.table import Column, Table
 from service.tables.totals import ends_in_total
+
+
+class Layout:
+    """The columns that a model reads."""
+
+    def __init__(
+        self,
+        channels: tuple[str, ...],
+        stds: tuple[str, ...],
+        inputs: tuple[str, ...],
+        choices: tuple[Choice, ...] = (),
+    ) -> None:
+        self.channels, self.stds, self.inputs = channels, stds, inputs
+        self.names = channels + stds + inputs
+        # Columns of labels are read too, but stored as the channels that they fill.
+        self.choices, self.labels = choices, sum(len(own.labels) for own in choices)
+        self.columns = tuple(own.column for own in choices) + self.names
 
 
 class Options(TimeOptions, Protocol):
@@ -39,25 +58,21 @@ class Intake(NamedTuple):
 def read_readings(table: Table, layout: Layout, options: Options, now: int | None) -> Intake:
     """Interpret a table. With `now`, its rows are measurements, and cannot be far in the future."""
     headings = Headings(table, options.rename, options.decimal)
-    found = headings.take((*layout.names, ID), options.time)
+    found = headings.take((*layout.columns, ID), options.time)
     ids = found.pop(ID, None)
     clock = headings.take_time(options.time) if table.columns else None
     # A time alone makes a row with nothing measured. Beside unknown columns, it is a misspelling.
     usable = not found.keys() <= set(layout.stds)
     usable |= clock is not None and not (headings.unused and now is not None)
     if not usable and (table.columns or (table.rows and now is not None)):
+        wanted = [name for name in layout.columns if name not in layout.stds]
         raise Invalid(
             f"No usable column: the table has {listed(table.columns)}, and the model reads "
-            f"{listed(layout.channels + layout.inputs or ['t'])}. "
+            f"{listed(wanted or ['t'])}. "
             "Map a column with ?rename=theirs:ours."
         )
-    names = tuple(name for name in layout.names if name in found)
-    # By column, since that is how a table is read. Rows come together later, a chunk at a time.
-    values, skip, skipped = np.empty((len(names), table.rows)).T, options.bad_values == "skip", 0
-    for place, name in enumerate(names):
-        heading, column = found[name]
-        least = 0.0 if name in layout.stds else -math.inf
-        skipped += read_numbers(values[:, place], column, heading, least, skip)
+    skip = options.bad_values == "skip"
+    names, values, skipped = _values(found, table.rows, layout, skip)
     identifiers, tags = None if ids is None else read_identifiers(ids[1]), np.arange(table.rows)
     timing = None if clock is None else read_clock(clock, options, table.untyped, now)
     times, dates = timing or (np.zeros(table.rows, np.int64), False)
@@ -70,6 +85,28 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
     if ignored:
         counts["ignored_rows"] = ignored
     return Intake(readings, timing is not None, dates, headings.rest(), counts)
+
+
+def _values(
+    found: dict[str, tuple[str, Column]], rows: int, layout: Layout, skip: bool
+) -> tuple[tuple[str, ...], Floats, int]:
+    """The names that the table fills, their numbers, and how many bad cells were skipped."""
+    chosen = [own for own in layout.choices if own.column in found] if layout.choices else ()
+    filled = set(found).union(*(own.channels for own in chosen)) if chosen else found
+    names = tuple(name for name in layout.names if name in filled)
+    # By column, since that is how a table is read. Rows come together later, a chunk at a time.
+    values, skipped = np.empty((len(names), rows)).T, 0
+    for place, name in enumerate(names):
+        if name not in found:
+            values[:, place] = np.nan
+            continue
+        heading, column = found[name]
+        least = 0.0 if name in layout.stds else -math.inf
+        skipped += read_numbers(values[:, place], column, heading, least, skip)
+    for own in chosen:
+        (heading, column), first = found[own.column], names.index(own.channels[0])
+        skipped += own.read(values[:, first : first + len(own.labels)], column, heading, skip)
+    return names, values, skipped
 
 
 def _without_blank_rows(readings: Readings, heading: str) -> Readings:

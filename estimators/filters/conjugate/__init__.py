@@ -1,0 +1,1 @@
+"""Conjugate models: rates, shares and averages, with exact posteriors."""

@@ -1,0 +1,83 @@
+"""Columns of labels, such as `high` or `scrap`, as a channel of ones and zeros for each label."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from estimators.arrays import Floats, Ints
+from service.errors import Invalid, listed, shown, suggestion
+from service.tables.cells import as_number, bad_cell, is_blank, plain
+from service.tables.names import caseless
+from service.tables.table import Column
+
+_BLANK, _UNKNOWN = -1, -2
+
+
+def _key(cell: Any) -> float | str | None:
+    """What the spellings of a label share: `High` and `high`; 1, `1.0`, `true` and `on`."""
+    if math.isfinite(number := as_number(cell)):
+        return number
+    return caseless(cell) if isinstance(cell, str) else None
+
+
+class Choice:
+    """A column whose cells are each one of these labels."""
+
+    def __init__(self, column: str, labels: tuple[str, ...]) -> None:
+        self.column, self.labels = column, labels
+        self.channels = tuple(f"{column}_{label}" for label in labels)
+        self._places: dict[float | str | None, int] = {}
+        for place, label in enumerate(labels):
+            if (first := self._places.setdefault(_key(label), place)) != place:
+                raise Invalid(
+                    f"The labels {listed([labels[first], label])} of {shown(column)} would match "
+                    "the same cells. Keep one."
+                )
+
+    def place(self, cell: Any) -> int:
+        """Negative if it is no label. A label such as `unknown` outranks "not measured"."""
+        place = self._places.get(_key(cell))
+        return (_BLANK if is_blank(cell) else _UNKNOWN) if place is None else place
+
+    def _places_of(self, column: Column) -> Ints:
+        if isinstance(column, list):
+            return np.array([self.place(cell) for cell in column], np.int64)
+        texts = plain(column).cast(pl.String).fill_null("")
+        distinct = texts.unique()
+        places = [self.place(cell) for cell in distinct.to_list()]
+        return texts.replace_strict(distinct, places, return_dtype=pl.Int64).to_numpy()
+
+    def read(self, out: Floats, column: Column, heading: str, skip: bool) -> int:
+        """Fill the rows of `out` that have a label, and return how many bad cells were skipped.
+
+        `out` has a column for each label, which holds whatever the table gave for it directly.
+        """
+        if not len(column):
+            return 0
+        places = self._places_of(column)
+        unknown = places == _UNKNOWN
+        if (skipped := int(np.count_nonzero(unknown))) and not skip:
+            row = int(unknown.argmax())
+            cell = column[row] if isinstance(column, list) else plain(column)[row]
+            nearest = suggestion(str(cell), self.labels) or suggestion(
+                str(cell).lower(), self.labels
+            )
+            raise bad_cell(
+                row,
+                heading,
+                cell,
+                f"is none of the labels {listed(self.labels)}.{nearest} Correct it, or add "
+                "?bad_values=skip to take such cells as not measured",
+            )
+        labelled = (places >= 0)[:, None]
+        ones = np.equal.outer(np.arange(len(self.labels)), places).T
+        if (clashes := labelled & ~np.isnan(out) & (out != ones)).any():
+            row, place = np.argwhere(clashes)[0].tolist()
+            raise Invalid(
+                f"Row {row + 1}: columns {listed([heading, self.channels[place]])} disagree. "
+                "Give only one of them."
+            )
+        np.copyto(out, ones, where=labelled)
+        return skipped
