@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimators.arrays import Floats
-from estimators.compiled import entry, kernel
+from estimators.compiled import entry, inline
 from estimators.filters.hidden.weights import (
     extend,
     logs_of,
@@ -65,7 +65,7 @@ def square(power: Floats, weights: Floats, best: Floats) -> None:
             best[i, j] = pair[1, j]
 
 
-@kernel
+@inline
 def _step(power: Floats, direction: int, pair: Floats, spare: Floats) -> None:
     spread(pair[0], power[direction], power[1 - direction], spare[0])
     extend(pair[1], power[BEST + direction], spare[1])
@@ -73,7 +73,7 @@ def _step(power: Floats, direction: int, pair: Floats, spare: Floats) -> None:
         pair[0, j], pair[1, j] = spare[0, j], spare[1, j]
 
 
-@kernel
+@inline
 def advance(powers: Floats, steps: np.uint64, direction: int, pair: Floats, spare: Floats) -> None:
     """Move a row of weights and a row of path scores through so many steps, in place."""
     level, one = 0, np.uint64(1)
