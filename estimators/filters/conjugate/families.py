@@ -121,8 +121,7 @@ class Dirichlet(Family):
         return -odds[..., None] * odds[..., None, :]
 
     def quantiles(self, known: Floats, shares: Floats) -> Floats:
-        found: Floats = special.betaincinv(*_counted(known[..., None, :]), shares)
-        return found
+        return np.asarray(special.betaincinv(*_counted(known[..., None, :]), shares), np.float64)
 
     def band(self, known: Floats, sizes: Floats, mean: Floats, std: Floats, level: float) -> Floats:
         (a, b), shares = _counted(known), tails(level)
