@@ -5,6 +5,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from service.errors import Invalid, listed, shown, suggestion
+from service.schemas.conjugate import Categories, Gaussian, Rate
+from service.schemas.hidden import Hmm
 from service.schemas.linear import Linear, Regression
 from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Gps, Level, Trend
@@ -20,6 +22,10 @@ KINDS: dict[str, type[Spec]] = {
     "regression": Regression,
     "nonlinear": Nonlinear,
     "switching": Switching,
+    "hmm": Hmm,
+    "rate": Rate,
+    "categories": Categories,
+    "gaussian": Gaussian,
 }
 
 
