@@ -10,7 +10,7 @@ import numpy as np
 
 from estimators.arrays import Floats
 from estimators.compiled import inline
-from estimators.gaussian.lanes import (
+from estimators.lanes import (
     BIASED,
     Lanes,
     absolute,

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from estimators.arrays import Floats
+from estimators.quantiles import tails
 
 # The density is summed where it is within exp(−_DEPTH) of its peak.
 _DEPTH = 40.0
@@ -37,7 +38,7 @@ def moments(mean: Floats, std: Floats, bounds: Floats) -> tuple[Floats, Floats]:
 def interval(mean: Floats, std: Floats, bounds: Floats, level: float) -> Floats:
     """With a last axis more: the ends that leave as much probability below as above."""
     low, high = bounds[..., None]
-    mean, std, shares = mean[..., None], std[..., None], np.array([1 - level, 1 + level]) / 2
+    mean, std, shares = mean[..., None], std[..., None], tails(level)
     a, b = (low - mean) / std, (high - mean) / std
     # The logarithm of the normal distribution function keeps its digits in the lower tail.
     flip = a > -b
@@ -50,6 +51,6 @@ def interval(mean: Floats, std: Floats, bounds: Floats, level: float) -> Floats:
         special.log_ndtr(a) + np.log1p(-shares), special.log_ndtr(b) + np.log(shares)
     )
     ends = mean + std * np.where(flip, -1, 1) * special.ndtri_exp(below)
-    even = low + (high - low) * np.array([1 - level, 1 + level]) / 2
+    even = low + (high - low) * tails(level)
     ends = np.where(b - a < 1e-9, even, ends)
     return np.asarray(np.clip(np.where(std == 0, mean, ends), low, high))

@@ -2,8 +2,10 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +13,11 @@ import pytest
 from service.settings import Settings
 from tests.server import ROOT, serving
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted(ROOT.glob("examples/*/README.md")),
+]
 
 
 def blocks(page, language):
@@ -25,9 +31,12 @@ def curl_is_recent():
 
 
 @pytest.mark.skipif(not curl_is_recent(), reason="needs curl 7.82 or later")
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_examples_run_and_print_what_is_shown(page, tmp_path):
     strict = 'set -e; curl() { command curl -sS --fail-with-body --noproxy "*" "$@"; echo; }\n'
+    strict += f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}\n'
     with serving(tmp_path / "s.db") as (_, client):
         script = "".join(blocks(page, "sh")).replace("localhost:8000", str(client.base_url))
         result = subprocess.run(

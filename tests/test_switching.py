@@ -7,8 +7,8 @@ from scipy.linalg import expm
 from scipy.stats import norm
 
 from estimators.filters.protocol import Block, Record
-from estimators.filters.switching.chain import Chain, flow_of
 from estimators.filters.switching.filter import SwitchingFilter
+from estimators.markov import Chain, flow_of
 from service.schemas.models import parse_spec
 from tests.calls import CART, LEVEL, TREND, create, filtered, get, numbers, timed
 

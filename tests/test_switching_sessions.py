@@ -1,8 +1,5 @@
 """A switching model in a session: the invariant, folding, and what is refused."""
 
-import json
-import random
-
 import numpy as np
 import pytest
 
@@ -19,34 +16,14 @@ from tests.calls import (
     filtered,
     get,
     ok,
-    post,
     refused,
     timed,
 )
-from tests.test_contract import ODD
+from tests.nonlinear_models import WALK
 from tests.test_switching import PARKED, VAN, switching, walk
 
 DRIVE = [0, 0.3, -0.2, 0.1, 0, 2, 4, 6.5, 8, 10, 10.2, 9.9, 10, 10.1] * 3
 CARTS = switching(keys={"step": 1}, smooth=CART, rough={**CART, "process_std": 2})
-
-
-@pytest.mark.usefixtures("small_chunks")
-@pytest.mark.parametrize("model", [VAN, CARTS, CARTS | {"step": None}])
-def test_late_rows_and_restarts_change_nothing(serve, model):
-    rng = random.Random(0)
-    data = [
-        {"t": t, "y": y} for t, y in zip(sorted(rng.choices(range(90), k=42)), DRIVE, strict=True)
-    ]
-    data = [row | {"u": rng.random()} if model != VAN else row for row in data]
-    shuffled = rng.sample(data, len(data))
-    with serve() as client:
-        create(client, model, shuffled[:20])
-    with serve() as client:
-        for row in shuffled[20:]:
-            post(client, row)
-        whole = filtered(client, model, sorted(data, key=lambda row: (row["t"], row["y"])))
-        assert get(client, "state") == whole["state"]
-        assert get(client, "history")["rows"] == whole["rows"]
 
 
 @pytest.mark.usefixtures("small_chunks")
@@ -122,16 +99,18 @@ def beside(mode):
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (VAN | {"transition": [[0.9, 0.2], [0, 1]]}, "from 'parked' holds probabilities"),
+        (VAN | {"transition": [[0.9, 0.2], [0, 1]]}, "from 'parked' add up to 1.1"),
         (VAN | {"transition": [[1.5, -0.5], [0, 1]]}, "cannot be negative"),
         (VAN | {"transition": [[1]]}, "2 row(s)"),
-        (VAN | {"transition": {"parked": {"parked": 1}}}, "a row from 'moving'"),
+        (VAN | {"transition": {"parked": {"parked": 1}}}, "from 'moving' add up to 0"),
         (VAN | {"transition": {"parkd": {}}}, "Did you mean 'parked'"),
-        (VAN | {"prior": [0.5, 0.6]}, "add to 1.1"),
+        (VAN | {"prior": [0.5, 0.6]}, "add up to 1.1"),
         (VAN | {"modes": {}}, "at least 1"),
         (beside({"kind": "gps"}), "not 'gps'"),
         (beside({"kind": "regression", "target": "y"}), "not 'regression'"),
         (beside(VAN), "not 'switching'"),
+        (beside(WALK | {"method": "particle"}), "ukf or ekf"),
+        (beside(WALK | {"bounds": {"x": [0, 1]}}), "bounds cannot"),
         (beside(3), "a mode is a model"),
         (beside(LEVEL | {"seasons": [{"period": 9}]}), "seasons cannot"),
         (beside(LEVEL | {"hold": 9}), "hold cannot"),
@@ -156,15 +135,30 @@ def test_what_cannot_work_is_refused_with_the_reason(client, model, words):
     assert words in refused(client.put(S, json=model))
 
 
-def test_odd_models_and_readings_never_fail(client):
-    rng = random.Random(0)
-    for _ in range(400):
-        model = json.loads(json.dumps(rng.choice([VAN, CARTS])))
-        part = rng.choice([model, *model["modes"].values()])
-        part[rng.choice([*part, "prior", "step", "time_unit", "outlier_z"])] = rng.choice(ODD)
-        if (response := client.put(S, json=model, params={"replace": True})).is_success:
-            row = {"t": rng.choice([1, 2, 3, 1e9]), "y": rng.choice([0, 1, 1e150, None])}
-            assert client.post(f"{S}/measurements", json=row).status_code < 500
-            for what in ("forecast", "history", "crossing?above=5&horizon=3", "diagnostics"):
-                assert client.get(f"{S}/{what}").status_code < 500
-        assert response.status_code < 500
+def test_a_mode_may_be_formulas_with_angles(client):
+    def turning(rate):
+        return WALK | {
+            "transition": {"x": f"x + {rate}"},
+            "angles": ["x"],
+            "process_std": 0.02,
+            "measurement_std": 0.1,
+        }
+
+    def straight(rate):
+        return walk(
+            0.02, states=["x"], inputs=["u"], control=rate, measurement_std=0.1, prior=WALK["prior"]
+        )
+
+    angles = (
+        np.cumsum([0.0] * 5 + [0.4] * 30 + [0.0] * 10)
+        + np.random.default_rng(0).normal(size=45) / 10
+    )
+    ours = filtered(
+        client, switching(still=turning(0), turning=turning(0.4)), timed(angles % (2 * np.pi))
+    )
+    data = [row | {"u": 1} for row in timed(angles)]
+    theirs = filtered(client, switching(still=straight(0), turning=straight(0.4)), data)
+    for row, plain in zip(ours["rows"], theirs["rows"], strict=True):
+        plain["x"] = np.angle(np.exp(1j * plain["x"]))
+        for name in ("x", "x_std", "p_turning", "y_z"):
+            assert row[name] == pytest.approx(plain[name], abs=1e-9)

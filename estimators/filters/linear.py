@@ -7,7 +7,7 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats
 from estimators.filters.kalman import passes
-from estimators.filters.kalman.family import NO_ROWS, NO_SCORES, Blanks, KalmanFilter
+from estimators.filters.kalman.family import NO_SCORES, Blanks, KalmanFilter
 from estimators.filters.kalman.outliers import BLUR
 from estimators.filters.kalman.setup import set_up
 from estimators.filters.linear_model import LinearModel, following
@@ -19,6 +19,7 @@ from estimators.filters.protocol import (
     Record,
     Trace,
 )
+from estimators.filters.traces import NO_ROWS
 from estimators.gaussian.belief import HEAD, MEAN, WEIGHTS
 
 # Seconds a row, under which no gaps can make a block slow.

@@ -13,7 +13,7 @@ from estimators import elementary
 from estimators.arrays import Floats, Ints
 from estimators.compiled import entry, inline, kernel
 from estimators.formulas.tape import Op
-from estimators.gaussian.lanes import (
+from estimators.lanes import (
     LANES,
     Lanes,
     absolute,

@@ -24,7 +24,6 @@ from estimators.gaussian.factor import (
     triangularize_stack,
     variances,
 )
-from estimators.gaussian.lanes import LANES, load, store, zeros
 from estimators.gaussian.rows import (
     ROUNDING,
     add,
@@ -37,6 +36,7 @@ from estimators.gaussian.rows import (
     magnitude,
 )
 from estimators.gaussian.transition import Dynamics, Transition
+from estimators.lanes import LANES, load, store, zeros
 
 # Rows of the array that holds a belief. The directions of the factor and the unknown ones follow.
 MEAN, WEIGHTS, TALLY, HEAD = 0, 1, 2, 3

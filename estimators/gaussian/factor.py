@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from estimators.arrays import Floats
 from estimators.compiled import allocator, inline, kernel
-from estimators.gaussian.lanes import LANES, load, store, zeros
 from estimators.gaussian.rows import ROUNDING, Arena, blend, clear, copy, matrix
+from estimators.lanes import LANES, load, store, zeros
 
 # A smaller variance counts as zero, since its reciprocal would overflow.
 TINY = 1e-290

@@ -6,7 +6,7 @@ import numpy as np
 
 from estimators.arrays import Floats, Ints
 from estimators.compiled import allocator, inline
-from estimators.gaussian.lanes import LANES, Lanes, load, store, store_first, total, zeros
+from estimators.lanes import LANES, Lanes, load, store, store_first, total, zeros
 
 # A result this small beside the terms that made it is rounding error, and stands for zero.
 ROUNDING = 1e-12

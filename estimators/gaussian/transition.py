@@ -19,7 +19,6 @@ from estimators.gaussian.factor import (
     transform,
     triangularize_stack,
 )
-from estimators.gaussian.lanes import LANES, absolute, load, store, total, zeros
 from estimators.gaussian.rows import (
     Arena,
     add,
@@ -32,6 +31,7 @@ from estimators.gaussian.rows import (
     multiply,
     scale,
 )
+from estimators.lanes import LANES, absolute, load, store, total, zeros
 
 # With ‖F·h‖ ≤ REACH, both the series and the sums are exact to rounding.
 REACH = 0.5

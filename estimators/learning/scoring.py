@@ -16,12 +16,12 @@ from estimators.arrays import Floats
 from estimators.compiled import entry
 from estimators.covariance import covariance_root
 from estimators.filters.kalman import passes
-from estimators.filters.kalman.family import NO_MATRICES, bare_trace
 from estimators.filters.kalman.layout import STD
 from estimators.filters.kalman.outliers import MOVE
 from estimators.filters.kalman.portable import from_names, known_only
 from estimators.filters.kalman.setup import set_up, stack
 from estimators.filters.protocol import NEVER, Block, Carry, RowError
+from estimators.filters.traces import NO_MATRICES, bare_trace
 from estimators.gaussian.belief import WEIGHTS
 from estimators.learning.template import Noise, Template
 

@@ -97,8 +97,11 @@ class _Search:
         self._unseen = start == np.inf
         start = np.where(self._unseen, 1.0, start / 10)
         caution = np.full(len(process), _SLIGHT_CAUTION)
+        share = 1 if self._subject.live else min(32 / len(self.times), 1)
+        if self.plain.formulas:
+            # With too little noise, formulas do not only lag: they can lose track for good.
+            caution[:] = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
         if self._subject.order:
-            share = 1 if self._subject.live else min(32 / len(self.times), 1)
             caution[0] = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
             start[1:] /= 1000
         least = np.maximum(given.resolution**2 / 12, (self._sizes * 1e-14) ** 2)
@@ -132,15 +135,17 @@ class _Search:
     def fit(self, start: Floats) -> Trial:
         """Roughly the best fit with the damping that is given, or with none."""
         self._trial_at = self.trials()
-        best = self._trial_at(start)
+        best = climb(self._trial_at, self._trial_at(start), _ROUGH)
         if self.plain.formulas:
             # A stand-in's scale is rough, and the wrong noise can make formulas lose their way.
             process = np.arange(len(start)) < np.count_nonzero(self._unknown[0])
-            others = [self._trial_at(start * factor**process) for factor in _OTHER_STARTS]
-            best = min(best, *others, key=lambda trial: trial.cost)
+            for factor in _OTHER_STARTS:
+                if (
+                    other := self._trial_at(start * factor**process)
+                ).cost < best.cost - _RIVAL_GAIN:
+                    best = climb(self._trial_at, other, _ROUGH)
             if best.failure is not None:
                 raise best.failure
-        best = climb(self._trial_at, best, _ROUGH)
         # A filter that keeps its outliers never restarts, and needs the noise to follow a move.
         if self._robust and (best.flagged > _MOST_FLAGGED or (best.moves and self._subject.keeps)):
             self._robust = False

@@ -15,8 +15,8 @@ from estimators.filters.protocol import Filter
 from service.errors import Invalid, listed
 from service.readings import SECOND
 from service.schemas import arrays
-from service.schemas.labels import Labels, check_count, choice, distribution
-from service.schemas.spec import Names, Remedies, Spec, length_of
+from service.schemas.labels import Labels, choice, distribution
+from service.schemas.spec import Names, Remedies, Spec, check_count, length_of
 from service.schemas.values import Column, Columns, Duration, Number, Strict, Vector, must_be
 from service.settings import Settings
 
@@ -57,7 +57,7 @@ class ReadingsPrior(arrays.Prior):
 
 
 class Tallied(Spec):
-    may_rest, normal = True, False
+    may_rest = True
 
     half_life: Duration | None = Field(
         None,

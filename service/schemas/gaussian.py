@@ -82,6 +82,10 @@ class GaussianSpec(Spec):
     )
 
     @property
+    def normal(self) -> bool:
+        return True
+
+    @property
     def quiet_for(self) -> int:
         return length_of(self.hold)
 

@@ -11,8 +11,8 @@ from estimators.filters.hidden.filter import HiddenMarkov
 from estimators.filters.protocol import Filter
 from service.errors import Invalid, listed, shown
 from service.schemas import arrays
-from service.schemas.labels import Chances, Labels, chances, check_count, choice, distribution
-from service.schemas.spec import LIKELIEST, Names, Remedies, Spec, class_columns
+from service.schemas.labels import Chances, Labels, chances, choice, distribution
+from service.schemas.spec import LIKELIEST, Names, Remedies, Spec, check_count, class_columns
 from service.schemas.values import Column, Columns, Strict, Vector, check_column
 from service.settings import Settings
 from service.tables.labels import Choice
@@ -110,7 +110,7 @@ class Hmm(Spec):
     """A hidden Markov model. It takes one step for each distinct time, or each `step`."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [HMM]})
-    may_rest, normal = True, False
+    may_rest = True
     rehearsals = ({**HMM, "step": "500ms"},)
 
     kind: Literal["hmm"] = Field(description="The kind of model.")
@@ -160,7 +160,7 @@ class Hmm(Spec):
 
     def core(self) -> Filter:
         states = self.states
-        prior = distribution("prior", 1 / len(states) if self.prior is None else self.prior, states)
+        prior = distribution("prior", self.prior, states)
         transition = chances("transition", self.transition, states, states)
         sensors = [emission.sensor(column, states) for column, emission in self.emissions.items()]
         return HiddenMarkov(tuple(states), transition, prior, Emissions.of(sensors, self.outlier_z))

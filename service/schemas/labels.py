@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field, StrictBool, StrictInt
 
 from estimators.arrays import Floats
+from estimators.covariance import TYPING_ERROR
 from service.errors import Invalid, shown
 from service.schemas import arrays
 from service.schemas.values import Column, Number, Vector, must_be
-from service.settings import Settings
 from service.tables.labels import Choice
 from service.tables.table import as_text
 
@@ -23,22 +23,21 @@ Chances = Annotated[
     list[list[Number]] | dict[str, list[Number] | dict[str, Number]],
     must_be('a matrix, or probabilities by name such as {"dry": {"dry": 0.9, "wet": 0.1}, …}'),
 ]
-_ROUNDING = 1e-6
 
 
 def choice(column: str, labels: Sequence[Label]) -> Choice:
     return Choice(column, tuple(as_text(label) or "" for label in labels))
 
 
-def check_count(count: int, what: str, settings: Settings) -> None:
-    if count > settings.max_states:
-        raise Invalid(f"The model has {count:,} {what}, {settings.beyond('max_states')}.")
+def distribution(key: str, given: Vector | None, names: Sequence[str]) -> Floats:
+    """Probabilities that add up to one. A name that an object leaves out has none.
 
-
-def distribution(key: str, given: Vector, names: Sequence[str]) -> Floats:
-    """Probabilities that add up to one. A name that an object leaves out has none."""
+    If none are given, they are equal.
+    """
+    if given is None:
+        return np.full(len(names), 1 / len(names))
     found = np.nan_to_num(arrays.sizes(key, given, names))
-    if abs((total := found.sum()) - 1) > _ROUNDING:
+    if abs((total := found.sum()) - 1) > TYPING_ERROR:
         raise Invalid(f"The probabilities in {key} add up to {total:.8g}. Make them add up to 1.")
     shares: Floats = found / total
     return shares

@@ -26,7 +26,7 @@ from service.schemas.design import Whole
 from service.schemas.equations import EquationKeys
 from service.schemas.gaussian import REMEDIES, GaussianSpec, Unit
 from service.schemas.noises import RandomVariable
-from service.schemas.spec import Learned, Names, Remedies, length_of
+from service.schemas.spec import Learned, Names, Remedies, check_count, length_of
 from service.schemas.values import NoiseMatrix, NoiseVector
 from service.settings import Settings
 
@@ -106,6 +106,10 @@ class Nonlinear(EquationKeys, GaussianSpec):
         return self.method == "particle"
 
     @property
+    def normal(self) -> bool:
+        return not self.sampled
+
+    @property
     def smooths(self) -> bool:
         return not self.sampled
 
@@ -135,15 +139,9 @@ class Nonlinear(EquationKeys, GaussianSpec):
         )
 
     def check(self, settings: Settings) -> None:
-        for what, count in (
-            ("states", len(self.states)),
-            ("channels", len(self.sensed())),
-            ("inputs", len(self.inputs)),
-            ("noises", len(self.noises)),
-            ("tables", len(self.tables)),
-        ):
-            if count > settings.max_states:
-                raise Invalid(f"The model has {count:,} {what}, {settings.beyond('max_states')}.")
+        for what in ("states", "inputs", "noises", "tables"):
+            check_count(len(getattr(self, what)), what, settings)
+        check_count(len(self.sensed()), "channels", settings)
         for place, text in self.texts():
             if len(text) > settings.max_formula_characters:
                 raise Invalid(

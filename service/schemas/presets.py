@@ -18,7 +18,7 @@ from estimators.learning.template import Noise
 from service.errors import Invalid, listed
 from service.schemas import arrays
 from service.schemas.gaussian import OUTLIERS, GaussianSpec, Outliers, Unit
-from service.schemas.spec import Learned, Lesson, Names, Range, length_of
+from service.schemas.spec import Learned, Lesson, Names, Range, check_count, length_of
 from service.schemas.values import Column, Columns, Duration, NoiseVector, Strict, must_be
 from service.settings import Settings
 
@@ -107,8 +107,7 @@ class Signal(Preset):
 
     def check(self, settings: Settings) -> None:
         waves = 2 * sum(season.harmonics for season in self.seasons)
-        if (count := (self.order + waves) * len(self.channels)) > settings.max_states:
-            raise Invalid(f"The model has {count:,} states, {settings.beyond('max_states')}.")
+        check_count((self.order + waves) * len(self.channels), "states", settings)
         super().check(settings)
 
     def peers(self, channel: str) -> list[str]:

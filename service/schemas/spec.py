@@ -77,6 +77,11 @@ def length_of(duration: Duration | None) -> int:
     return 0 if duration is None else parse_duration(duration)[0]
 
 
+def check_count(count: int, what: str, settings: Settings) -> None:
+    if count > settings.max_states:
+        raise Invalid(f"The model has {count:,} {what}, {settings.beyond('max_states')}.")
+
+
 def spans(key: str, given: dict[str, Range], names: tuple[str, ...]) -> Floats | None:
     """A row of lows and one of highs, by name, with NaN for no bound."""
     if not given:
@@ -94,8 +99,6 @@ class Spec(Strict):
     # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
     optional: ClassVar[tuple[str, ...]] = ()
     may_rest: ClassVar[bool] = False
-    # Whether the misses of a model that fits are normally distributed.
-    normal: ClassVar[bool] = True
     # Models that are run at start, and between them call every kernel that the kind adds.
     rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
 
@@ -134,6 +137,11 @@ class Spec(Strict):
         return 0
 
     @property
+    def normal(self) -> bool:
+        """Whether the misses of a model that fits are normally distributed."""
+        return False
+
+    @property
     def smooths(self) -> bool:
         return True
 
@@ -156,8 +164,7 @@ class Spec(Strict):
         """Refuse a new model that is past a limit, before it is built."""
         names = self.names()
         for what in ("states", "channels", "inputs"):
-            if (count := len(getattr(names, what))) > settings.max_states:
-                raise Invalid(f"The model has {count:,} {what}, {settings.beyond('max_states')}.")
+            check_count(len(getattr(names, what)), what, settings)
         if self.discrete and length_of(self.step) > _LONGEST_STEP:
             raise Invalid("A discrete step can be at most 500d. Leave it out to take a step a row.")
 

@@ -14,11 +14,11 @@ from estimators.filters.switching.filter import SwitchingFilter, SwitchingModel
 from service.errors import Invalid, listed, shown
 from service.readings import SECOND
 from service.schemas.gaussian import GaussianSpec
+from service.schemas.labels import Chances, chances, distribution
 from service.schemas.linear import Linear
-from service.schemas.markov import Transition, probabilities, transition_matrix
 from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Level, Trend
-from service.schemas.spec import Names, Remedies, Spec, class_columns, length_of
+from service.schemas.spec import Names, Remedies, Spec, check_count, class_columns, length_of
 from service.schemas.values import Column, Vector, check_distinct
 from service.settings import Settings
 
@@ -99,7 +99,7 @@ class Switching(Spec):
         description="Models by name, with their noise given. They have the same channels and "
         "inputs, and their states are matched by name.",
     )
-    transition: Transition = Field(
+    transition: Chances = Field(
         description="The chance of going from each mode to each in one step, or one `time_unit`. "
         "A matrix or an object by name, with the mode that is left first. Each row adds to 1."
     )
@@ -150,8 +150,7 @@ class Switching(Spec):
 
     def check(self, settings: Settings) -> None:
         beyond = settings.beyond("max_states")
-        if len(self.modes) > settings.max_states:
-            raise Invalid(f"The model has {len(self.modes):,} modes, {beyond}.")
+        check_count(len(self.modes), "modes", settings)
         by_mode = self._names_by_mode()
         if (count := sum(len(names.states) for names in by_mode.values())) > settings.max_states:
             raise Invalid(f"The modes have {count:,} states between them, {beyond}.")
@@ -189,8 +188,8 @@ class Switching(Spec):
         model = SwitchingModel(
             modes,
             Labels(names.states, names.channels, names.inputs),
-            transition_matrix(self.transition, names.classes),
-            probabilities("prior", self.prior, names.classes),
+            chances("transition", self.transition, names.classes, names.classes),
+            distribution("prior", self.prior, names.classes),
             (length_of(self.step) or SECOND) if self.discrete else self.unit_length,
             self.discrete,
             self.outlier_z,

@@ -32,7 +32,7 @@ def waiting(snapshot: Snapshot) -> list[str]:
     return [
         f"There is not enough to learn the noise of {listed(names)} from yet, and no error bars "
         "without it. Post more: it takes about eight readings, with three different values. Or "
-        "give measurement_std and process_std."
+        "give measurement_std and process_std. If there are more, POST to /learn to see why."
     ] * bool(names)
 
 

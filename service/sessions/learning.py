@@ -11,7 +11,7 @@ from estimators.learning.search import WINDOW
 from service.errors import Invalid
 from service.readings import EARLIEST, LATEST, Readings, join
 from service.schemas.spec import Lesson
-from service.sessions.budget import Budget
+from service.sessions.budget import Budget, Overdue
 from service.sessions.columns import z_scores
 from service.sessions.engine import Engine, Replay
 from service.sessions.log import Log
@@ -204,8 +204,10 @@ def study(
         lengths = {name: quotas[name] for name in taught}
         if engine.learned != snapshot.engine.learned:
             replay = engine.replay(course.origin(engine), log.pieces(), budget, record)
-    except Invalid:
-        if plan.afresh:
+    except Invalid as error:
+        # Formulas first run when their noise is learned, and their faults must be heard then.
+        untried = snapshot.engine.learned is None and snapshot.engine.spec.window
+        if plan.afresh or (untried and not isinstance(error, Overdue)):
             raise
         # Nobody asked for this, so a limit must not cost them their readings.
         engine, lengths = snapshot.engine, {}

@@ -13,7 +13,6 @@ from estimators.filters.conjugate.families import Family
 from estimators.filters.conjugate.statistics import GAUSSIAN, PAIRS, Model
 from estimators.filters.conjugate.sweeps import LIKELIHOOD, SIZE, TABLE
 from estimators.filters.conjugate.tallies import NO_COUNT, NO_EXPOSURE
-from estimators.filters.kalman.family import NO_MATRICES, bare_trace
 from estimators.filters.protocol import (
     LEVEL,
     NEVER,
@@ -28,6 +27,7 @@ from estimators.filters.protocol import (
     Trace,
 )
 from estimators.filters.saved import load_marks, save_marks
+from estimators.filters.traces import NO_MATRICES, bare_trace
 from estimators.quantiles import tails
 
 _TAILS = tails(LEVEL)

@@ -4,14 +4,8 @@ import numpy as np
 
 from estimators.arrays import Floats
 from estimators.compiled import entry, inline
-from estimators.filters.hidden.weights import (
-    extend,
-    logs_of,
-    multiply,
-    probabilities_of,
-    spread,
-    weights_of,
-)
+from estimators.filters.hidden.weights import logs_of, multiply, padded_rows, step, weights_of
+from estimators.gaussian.rows import copy, copy_rows
 
 # A power holds the weights of all ways between two states, then the logarithm of the best way.
 # Each is there by from-state and by to-state.
@@ -22,29 +16,21 @@ class Chain:
     def __init__(self, transition: Floats) -> None:
         with np.errstate(divide="ignore"):
             weights = weights_of(np.log(transition))
-        self._powers = _power(weights, logs_of(weights))[None]
+        self._powers = padded_rows(_power(weights, logs_of(weights))[None], -np.inf)
 
     def powers(self, steps: int) -> Floats:
         """For 1, 2, 4… steps, enough to make up this many. Each is worked out when first needed."""
         known = self._powers
         if len(known) < steps.bit_length():
-            powers = list(known)
+            powers, n = list(known), known.shape[2]
             while len(powers) < steps.bit_length():
                 weights, best = np.empty((2, *known.shape[2:]))
                 square(powers[-1], weights, best)
                 # Only differences between paths matter, and they keep their digits near zero.
-                powers.append(_power(weights, best - best.max()))
-            known = self._powers = np.array(powers)
+                power = _power(weights[:, :n], best[:, :n] - best.max())
+                powers.append(padded_rows(power, -np.inf))
+            known = self._powers = padded_rows(np.array(powers)[..., :n], -np.inf)
         return known
-
-    def over(self, steps: int) -> Floats:
-        """The probabilities of getting from each state to each other."""
-        powers = self.powers(steps)
-        product = np.eye(powers.shape[2])
-        for level in range(steps.bit_length()):
-            if steps >> level & 1:
-                product = product @ probabilities_of(powers[level, FORWARD])
-        return product
 
 
 def _power(weights: Floats, best: Floats) -> Floats:
@@ -53,31 +39,32 @@ def _power(weights: Floats, best: Floats) -> Floats:
 
 @entry
 def square(power: Floats, weights: Floats, best: Floats) -> None:
-    n = len(weights)
-    pair, spare, ones = np.empty((2, n)), np.empty((2, n)), np.ones(n)
+    n, width = weights.shape
+    pair, out, ones = np.empty((2, width)), np.empty((2, width)), np.ones(width)
     for i in range(n):
-        for j in range(n):
-            pair[0, j], pair[1, j] = power[FORWARD, i, j], power[BEST, i, j]
-        _step(power, FORWARD, pair, spare)
+        copy(pair[0], power[FORWARD, i], width)
+        copy(pair[1], power[BEST, i], width)
+        step(pair, power[FORWARD], power[BACKWARD], power[BEST], out, n, width)
         # Squaring would also square any error in a row's sum.
-        multiply(pair[0], ones, weights[i])
-        for j in range(n):
-            best[i, j] = pair[1, j]
+        multiply(out[0], ones, weights[i], n, width)
+        copy(best[i], out[1], width)
 
 
 @inline
-def _step(power: Floats, direction: int, pair: Floats, spare: Floats) -> None:
-    spread(pair[0], power[direction], power[1 - direction], spare[0])
-    extend(pair[1], power[BEST + direction], spare[1])
-    for j in range(pair.shape[1]):
-        pair[0, j], pair[1, j] = spare[0, j], spare[1, j]
-
-
-@inline
-def advance(powers: Floats, steps: np.uint64, direction: int, pair: Floats, spare: Floats) -> None:
-    """Move a row of weights and a row of path scores through so many steps, in place."""
-    level, one = 0, np.uint64(1)
+def advance(
+    powers: Floats, steps: np.uint64, direction: int, pair: Floats, out: Floats, n: int, width: int
+) -> bool:
+    """Take a pair through so many steps, as `step` does. `pair` is used up."""
+    level, one, all_possible = 0, np.uint64(1), False
+    if not steps:
+        copy_rows(out, pair, 2, width)
     while steps:
         if steps & one:
-            _step(powers[level], direction, pair, spare)
+            power = powers[level]
+            all_possible = step(
+                pair, power[direction], power[1 - direction], power[BEST + direction], out, n, width
+            )
+            if steps > one:
+                copy_rows(pair, out, 2, width)
         level, steps = level + 1, steps >> one
+    return all_possible

@@ -8,8 +8,22 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from estimators import elementary
 from estimators.arrays import Floats, Ints
 from estimators.compiled import inline
+from estimators.filters.hidden.weights import padded_rows, plain
+from estimators.lanes import (
+    LANES,
+    absolute,
+    greatest,
+    if_below,
+    if_equal,
+    load,
+    spread,
+    store,
+    total,
+    zeros,
+)
 from estimators.quantiles import band, tails
 
 GAUSSIAN, POISSON, CATEGORICAL = range(3)
@@ -39,12 +53,13 @@ class Sensor(NamedTuple):
 
 
 class Emissions(NamedTuple):
-    """All the sensors, in the form that kernels take."""
+    """All the sensors, in the form that kernels take: by channel, a padded row of states."""
 
     kinds: Ints
     starts: Ints  # each sensor's first channel, and the end of the last
     means: Floats
     stds: Floats
+    scales: Floats  # one over the stds
     logs: Floats  # of a Gaussian's std, and of any other's mean
     gate: float
 
@@ -52,16 +67,21 @@ class Emissions(NamedTuple):
     def of(sensors: Sequence[Sensor], gate: float) -> "Emissions":
         kinds, means, stds = zip(*sensors, strict=True)
         scales = [own.stds if own.kind == GAUSSIAN else own.means for own in sensors]
-        tables = [np.ascontiguousarray(np.vstack(parts)) for parts in (means, stds, scales)]
         with np.errstate(divide="ignore"):
-            logs = np.log(tables[2])
+            tables = (
+                np.vstack(means),
+                np.vstack(stds),
+                1 / np.vstack(stds),
+                np.log(np.vstack(scales)),
+            )
+        mean, std, inverse, logs = (padded_rows(table, 0.0) for table in tables)
         starts = np.cumsum([0, *map(len, means)])
-        return Emissions(np.array(kinds), starts, tables[0], tables[1], logs, gate)
+        return Emissions(np.array(kinds), starts, mean, std, inverse, logs, gate)
 
     def bands(
         self, shares: Floats, stds: Floats, mean: Floats, std: Floats, level: float
     ) -> Floats:
-        """Quantiles of each row's mixture, given its states' shares and its own accuracies."""
+        """Quantiles of each row's mixture, given its padded shares and its own accuracies."""
         found = np.empty((*mean.shape, 2))
         for c, kind in enumerate(np.repeat(self.kinds, np.diff(self.starts)).tolist()):
             if kind == CATEGORICAL:
@@ -86,50 +106,49 @@ def _mixture_cdf(kind: int, shares: Floats, means: Floats, stds: Floats, at: Flo
 
 
 @inline
-def _gaussian(emissions: Emissions, c: int, y: float, std: float, out: Floats) -> None:
-    if math.isnan(std):
-        for j in range(len(out)):
-            z = (y - emissions.means[c, j]) / emissions.stds[c, j]
-            density = -z * z / 2 - emissions.logs[c, j] - _HALF_LOG_TAU
-            out[j] = density if abs(z) < _FARTHEST else -math.inf
-        return
+def _gaussian(emissions: Emissions, c: int, y: float, std: float, out: Floats, width: int) -> None:
+    given = not math.isnan(std)
     # An exact reading has a probability rather than a density.
-    height = -math.log(std) - _HALF_LOG_TAU if std else 0.0
-    for j in range(len(out)):
-        z = 0.0 if y == emissions.means[c, j] else (y - emissions.means[c, j]) / std
-        out[j] = height - z * z / 2 if abs(z) < _FARTHEST else -math.inf
+    height = -math.log(std) - _HALF_LOG_TAU if given and std else 0.0
+    for k in range(0, width, LANES):
+        miss = load(emissions.means, (c, k)) - y
+        z = if_equal(miss, 0.0, 0.0, miss / std) if given else miss * load(emissions.scales, (c, k))
+        peak = spread(height) if given else spread(-_HALF_LOG_TAU) - load(emissions.logs, (c, k))
+        store(out, k, if_below(absolute(z), _FARTHEST, peak - z * z * 0.5, -math.inf))
 
 
 @inline
-def _poisson(emissions: Emissions, c: int, y: float, out: Floats) -> None:
+def _poisson(emissions: Emissions, c: int, y: float, out: Floats, width: int) -> None:
     factorial = math.lgamma(y + 1) if y >= 0 and y == np.floor(y) else math.inf
-    for j in range(len(out)):
-        power = y * emissions.logs[c, j] if y > 0 else 0.0
-        out[j] = power - emissions.means[c, j] - factorial
+    for k in range(0, width, LANES):
+        power = load(emissions.logs, (c, k)) * y if y > 0 else zeros()
+        store(out, k, power - load(emissions.means, (c, k)) - factorial)
 
 
 @inline
-def _categorical(emissions: Emissions, first: int, end: int, row: Floats, out: Floats) -> bool:
+def _categorical(
+    emissions: Emissions, first: int, end: int, row: Floats, out: Floats, width: int
+) -> bool:
     """A one names the label. Zeros alone only rule labels out. False if neither is there."""
     label, marked, given = 0, 0, False
     for c in range(first, end):
         given |= not math.isnan(row[c])
         if abs(row[c]) > 0:
             label, marked = c, marked + (1 if row[c] == 1 else 2)
-    for j in range(len(out) if given else 0):
+    for k in range(0, width if given else 0, LANES):
         if marked:
-            out[j] = emissions.logs[label, j] if marked == 1 else -math.inf
+            store(out, k, load(emissions.logs, (label, k)) if marked == 1 else spread(-math.inf))
             continue
-        left = 0.0
+        left = zeros()
         for c in range(first, end):
-            left += emissions.means[c, j] if math.isnan(row[c]) else 0.0
-        out[j] = math.log(left)
+            left = left + load(emissions.means, (c, k)) if math.isnan(row[c]) else left
+        store(out, k, if_below(left, 1e-300, -math.inf, elementary.log(left)))
     return given
 
 
 @inline
 def weigh(
-    emissions: Emissions, row: Floats, stds: Floats, logs: Floats, own: Floats
+    emissions: Emissions, row: Floats, stds: Floats, logs: Floats, own: Floats, width: int
 ) -> tuple[float, bool]:
     """Add a row's log-likelihoods to `logs`, which starts at −∞ for the states ruled out.
 
@@ -141,40 +160,49 @@ def weigh(
         kind, c = emissions.kinds[sensor], emissions.starts[sensor]
         y, std = row[c], stds[c] if len(stds) else math.nan
         if kind == CATEGORICAL:
-            if not _categorical(emissions, c, emissions.starts[sensor + 1], row, own):
+            if not _categorical(emissions, c, emissions.starts[sensor + 1], row, own, width):
                 continue
         elif math.isnan(y):
             continue
         elif kind == GAUSSIAN:
-            _gaussian(emissions, c, y, std, own)
+            _gaussian(emissions, c, y, std, own, width)
         else:
-            _poisson(emissions, c, y, own)
-        top, fits = -math.inf, kind == CATEGORICAL
-        for j in range(len(own)):
-            if logs[j] > -math.inf:
-                top = max(top, own[j])
-                scale = std if kind == GAUSSIAN and not math.isnan(std) else emissions.stds[c, j]
-                fits |= abs(y - emissions.means[c, j]) <= emissions.gate * scale
+            _poisson(emissions, c, y, own, width)
+        tops, near = spread(-math.inf), zeros()
+        for k in range(0, width, LANES):
+            possible = if_equal(load(logs, k), -math.inf, 0.0, 1.0)
+            log = if_equal(possible, 0.0, -math.inf, load(own, k))
+            tops = if_below(tops, log, log, tops)
+            scale = (
+                load(emissions.stds, (c, k)) if kind != GAUSSIAN or math.isnan(std) else spread(std)
+            )
+            miss = absolute(load(emissions.means, (c, k)) - y)
+            near = near + if_below(scale * emissions.gate, miss, 0.0, possible)
+        top, fits = greatest(tops), kind == CATEGORICAL or total(near) > 0
         # A small count can be many standard deviations out and still be likely.
         fits |= kind == POISSON and top > -(emissions.gate**2) / 2
         flagged |= not fits or top == -math.inf
         if top > -math.inf:
             taken += top
-            for j in range(len(own)):
-                logs[j] += own[j] - top
+            for k in range(0, width, LANES):
+                store(logs, k, load(logs, k) + (load(own, k) - top))
     return taken, flagged
 
 
 @inline
-def expect(emissions: Emissions, shares: Floats, stds: Floats, mean: Floats, std: Floats) -> None:
+def expect(
+    emissions: Emissions, weights: Floats, stds: Floats, mean: Floats, std: Floats, width: int
+) -> None:
     """Each channel's mean and standard deviation under a mixture of the states."""
     for sensor in range(len(emissions.kinds)):
         for c in range(emissions.starts[sensor], emissions.starts[sensor + 1]):
             given = stds[c] if len(stds) and emissions.kinds[sensor] == GAUSSIAN else math.nan
-            centre = variance = 0.0
-            for j in range(len(shares)):
-                centre += shares[j] * emissions.means[c, j]
-            for j in range(len(shares)):
-                own = emissions.stds[c, j] if math.isnan(given) else given
-                variance += shares[j] * (own * own + (emissions.means[c, j] - centre) ** 2)
-            mean[c], std[c] = centre, math.sqrt(variance)
+            sums, squares = zeros(), zeros()
+            for k in range(0, width, LANES):
+                sums = sums + plain(load(weights, k)) * load(emissions.means, (c, k))
+            centre = total(sums)
+            for k in range(0, width, LANES):
+                own = load(emissions.stds, (c, k)) if math.isnan(given) else spread(given)
+                away = load(emissions.means, (c, k)) - centre
+                squares = squares + plain(load(weights, k)) * (own * own + away * away)
+            mean[c], std[c] = centre, math.sqrt(total(squares))

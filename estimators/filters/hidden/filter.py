@@ -4,17 +4,16 @@ A carry's numbers are the log-likelihood, then a pair as `recursions` has it.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from estimators import markov
 from estimators.arrays import Floats
 from estimators.filters.hidden.chain import Chain
 from estimators.filters.hidden.emissions import CATEGORICAL, Emissions
 from estimators.filters.hidden.recursions import KEPT, Steps, backward, forward
-from estimators.filters.hidden.weights import logs_of, probabilities_of, weights_of
-from estimators.filters.kalman.family import NO_MATRICES, NO_ROWS, bare_trace
+from estimators.filters.hidden.weights import logs_of, padded_rows, probabilities_of, weights_of
 from estimators.filters.protocol import (
     NEVER,
     TIME,
@@ -27,6 +26,7 @@ from estimators.filters.protocol import (
     Trace,
 )
 from estimators.filters.saved import load_marks, save_marks
+from estimators.filters.traces import NO_MATRICES, NO_ROWS, new_trace
 from estimators.quantiles import HALVINGS
 
 _NO_STATES = np.empty(0)
@@ -55,17 +55,19 @@ class HiddenMarkov:
         with np.errstate(divide="ignore"):
             self._prior = np.log(prior)
         self._start = self._carry([NEVER, 0, NEVER, 0], 0.0, self._prior, self._prior)
-        channels, n = emissions.means.shape
+        channels, n = len(emissions.means), len(states)
         self._step_cost: float = 1e-10 * n * n
         self.row_cost: float = 1e-9 * n * (5 + channels) + self._step_cost
 
     @staticmethod
     def _carry(marks: list[int], likelihood: float, logs: Floats, scores: Floats) -> Carry:
-        return Carry(np.array(marks), np.concatenate(([likelihood], weights_of(logs), scores)))
+        return Carry(
+            np.array(marks),
+            np.append(likelihood, padded_rows(np.array([weights_of(logs), scores]), -np.inf)),
+        )
 
-    @staticmethod
-    def _pair(carry: Carry) -> Floats:
-        return carry.numbers[1:].reshape(2, -1)
+    def _pair(self, carry: Carry) -> Floats:
+        return carry.numbers[1:].reshape(2, -1)[:, : len(self._states)]
 
     def cost(self, block: Block) -> float:
         cost = len(block.times) * self.row_cost
@@ -86,7 +88,9 @@ class HiddenMarkov:
         self, carry: Carry, block: Block, later: Floats | None, record: Record
     ) -> tuple[Floats, Trace]:
         n = len(self._states)
-        earlier = np.array([np.ones(n), np.zeros(n)]) if later is None else later.copy()
+        earlier = padded_rows(
+            np.array([np.ones(n), np.zeros(n)]) if later is None else later[:, :n], -np.inf
+        )
         return earlier, self._pass(carry, block, earlier, record)[1]
 
     def _pass(
@@ -94,15 +98,10 @@ class HiddenMarkov:
     ) -> tuple[Carry, Trace]:
         (rows, m), n, emissions = block.values.shape, len(self._states), self._emissions
         steps = _steps(carry.marks.item(TIME), block)
-        powers, trace = self._chain.powers(int(steps.max(initial=0))), bare_trace(rows)
-        if record:
-            mean, std, expected, expected_std, extra = (
-                np.empty((rows, width)) for width in (0, 0, m, m, n + 1)
-            )
-            cov = np.empty((rows, 0, 0)) if record == Record.COVARIANCES else NO_MATRICES
-            trace = Trace(trace.outlier, mean, std, expected, expected_std, cov, extra)
-        shares = np.empty((rows, n)) if record and block.level else NO_ROWS
-        kept = NO_MATRICES if later is None else np.empty((rows, KEPT, n))
+        powers = self._chain.powers(int(steps.max(initial=0)))
+        trace = new_trace(record, rows, 0, m, n + 1)
+        shares = np.empty((rows, powers.shape[3])) if record and block.level else NO_ROWS
+        kept = NO_MATRICES if later is None else np.empty((rows, KEPT, powers.shape[3]))
         marks, numbers = carry.marks.copy(), carry.numbers.copy()
         forward(emissions[:], powers, steps, marks, numbers, block[:], trace[:], shares, kept)
         if later is not None:
@@ -123,26 +122,8 @@ class HiddenMarkov:
     def sample(
         self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
     ) -> Iterator[Draw]:
-        """Within a gap of several steps, a path that enters a heaviest state is kept there.
-
-        So no visit is missed between two looks, however brief it is.
-        """
-        n = len(self._states)
-        holding = Chain(np.where((weights == weights.max())[:, None], np.eye(n), self._transition))
-
-        @lru_cache(maxsize=4)
-        def ladder(steps: int) -> Floats:
-            """Every row's cumulative probabilities in one rising run, for one search."""
-            sums = (self._transition if steps == 1 else holding.over(steps)).cumsum(axis=1)
-            rungs: Floats = (sums / sums[:, -1:] + np.arange(n)[:, None]).ravel()
-            return rungs
-
-        paths = rng.choice(n, count, p=probabilities_of(self._pair(carry)[0]))
-        yield Draw(weights[paths], 0.0)
-        for gap in gaps.tolist():
-            reached = ladder(round(gap)).searchsorted(paths + rng.random(count), "right")
-            paths = np.minimum(reached - paths * n, n - 1)
-            yield Draw(weights[paths], 0.0)
+        start = probabilities_of(self._pair(carry)[0])
+        return markov.visits(markov.Chain(self._transition), start, weights, gaps, count, rng)
 
     def save(self, carry: Carry) -> dict[str, Any]:
         """The logarithms of each possible state's probability and of the best path to it."""

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimators.arrays import Floats, Ints
-from estimators.compiled import entry, inline, kernel
+from estimators.compiled import entry, inline
 from estimators.filters.hidden.chain import BACKWARD, FORWARD, advance
 from estimators.filters.hidden.emissions import Emissions, expect, weigh
-from estimators.filters.hidden.weights import from_log, multiply, to_log, to_probability
+from estimators.filters.hidden.weights import from_logs, likeliest, multiply, plain, to_log
 from estimators.filters.marks import mark
 from estimators.filters.protocol import LAST_MEASURED, Block, Trace
+from estimators.gaussian.rows import copy, copy_rows, matrix, new_arena
+from estimators.lanes import LANES, if_below, if_equal, load, places, store, store_first
 
 Steps = NDArray[np.uint64]
+Job = tuple[Emissions, Floats, Steps, Ints, Floats, Block, Trace, Floats, Floats]
 # A mark: whether a path has begun. It begins at the first row, and not at the prior.
 BEGUN = LAST_MEASURED + 1
 # What a smoother keeps of each row: the pair after it, and the weights of its readings.
@@ -37,91 +40,104 @@ def forward(
     kept: Floats,
 ) -> None:
     """Update a carry in place. Of the outputs, those that have no rows are not filled."""
-    n, block, emissions, trace = powers.shape[2], Block(*rows), Emissions(*sensors), Trace(*outputs)
-    pair, work = numbers[1:].reshape((2, n)), np.empty((4, n))
-    _forward(emissions, powers, steps, marks, numbers, pair, block, trace, predicted, kept, work)
+    block, (n, width) = Block(*rows), powers.shape[2:]
+    work, pair = matrix(new_arena(6, width), 6, width), numbers[1:].reshape((2, width))
+    job = (
+        Emissions(*sensors),
+        powers,
+        steps,
+        marks,
+        numbers,
+        block,
+        Trace(*outputs),
+        predicted,
+        kept,
+    )
+    copy_rows(work, pair, 2, width)
+    # Few states get a copy of their own, in which the compiler removes the loops over lanes.
+    if width == LANES:
+        _forward(job, work, n, np.int64(LANES).item())
+    else:
+        _forward(job, work, n, width)
+    copy_rows(pair, work, 2, width)
     mark(marks, block)
 
 
-@kernel
-def _forward(
-    emissions: Emissions,
-    powers: Floats,
-    steps: Steps,
-    marks: Ints,
-    numbers: Floats,
-    pair: Floats,
-    block: Block,
-    trace: Trace,
-    predicted: Floats,
-    kept: Floats,
-    work: Floats,
-) -> None:
-    n, weights, scores, logs, own = pair.shape[1], pair[0], pair[1], work[2], work[3]
+@inline
+def _forward(job: Job, work: Floats, n: int, width: int) -> None:
+    emissions, powers, steps, marks, numbers, block, trace, predicted, kept = job
+    weights, scores, ahead, logs, own = work[0], work[1], work[2:4], work[4], work[5]
     for t in range(len(steps)):
-        advance(powers, steps[t], FORWARD, pair, work)
+        all_possible = advance(powers, steps[t], FORWARD, work, ahead, n, width)
         if not marks[BEGUN]:
             marks[BEGUN] = 1
             for j in range(n):
-                scores[j] = to_log(weights[j])
+                ahead[1, j] = to_log(ahead[0, j])
         stds = block.stds[t] if len(block.stds) else own[:0]
         if len(trace.expected):
-            shares = predicted[t] if len(predicted) else own
-            for j in range(n):
-                shares[j] = max(weights[j], 0.0)
-            expect(emissions, shares, stds, trace.expected[t], trace.expected_std[t])
-        for j in range(n):
-            logs[j] = 0.0 if weights[j] > -math.inf else -math.inf
-        taken, trace.outlier[t] = weigh(emissions, block.values[t], stds, logs, own)
-        for j in range(n):
-            own[j] = from_log(logs[j]) if logs[j] else 1.0
-        total = multiply(weights, own, weights)
+            expect(emissions, ahead[0], stds, trace.expected[t], trace.expected_std[t], width)
+        for c in range(0, width, LANES):
+            store(logs, c, if_below(places(), n - c, 0.0, -math.inf))
+            if len(predicted):
+                store(predicted, (t, c), plain(load(ahead, (0, c))))
+        # Mostly skipped, so that weighing the readings need not wait for the step.
+        for j in range(0 if all_possible else n):
+            logs[j] = 0.0 if ahead[0, j] > -math.inf else -math.inf
+        taken, trace.outlier[t] = weigh(emissions, block.values[t], stds, logs, own, width)
+        for c in range(0, width, LANES):
+            store(own, c, from_logs(load(logs, c)))
+        total = multiply(ahead[0], own, weights, n, width)
         # With nothing to tell the states apart, the total is one but for rounding.
         if taken or abs(total - 1) > 1e-14:
             numbers[0] += taken + to_log(total)
-        best = _best(scores, logs)
-        top = scores[best] + logs[best]
-        for j in range(n):
-            scores[j] = scores[j] + logs[j] - top
+        best, top = likeliest(ahead[1], logs, width)
+        for c in range(0, width, LANES):
+            store(scores, c, load(ahead, (1, c)) + load(logs, c) - top)
         if len(kept):
-            for j in range(n):
-                kept[t, 0, j], kept[t, 1, j], kept[t, 2, j] = weights[j], scores[j], own[j]
+            copy_rows(kept[t], work, 2, width)
+            copy(kept[t, 2], own, width)
         elif len(trace.extra):
-            _report(weights, best, trace.extra[t])
+            _report(weights, best, trace.extra[t], n, width)
 
 
 @inline
-def _best(scores: Floats, added: Floats) -> int:
-    best, top = 0, -math.inf
-    for j in range(len(scores)):
-        if scores[j] + added[j] > top:
-            best, top = j, scores[j] + added[j]
-    return best
-
-
-@inline
-def _report(weights: Floats, best: int, out: Floats) -> None:
-    for j in range(len(weights)):
-        out[j] = to_probability(weights[j])
-    out[len(weights)] = best
+def _report(weights: Floats, best: int, out: Floats, n: int, width: int) -> None:
+    for c in range(0, width, LANES):
+        store_first(out, c, load(weights, c), n - c)
+    for j in range(n):
+        if weights[j] < 0:
+            out[j] = math.exp(weights[j])
+    out[n] = best
 
 
 @entry
 def backward(powers: Floats, steps: Steps, kept: Floats, later: Floats, extra: Floats) -> None:
     """Take `later`, the pair for what follows the block, back to the row before the block."""
-    _backward(powers, steps, kept, later, extra, np.empty((2, later.shape[1])))
+    n, width = powers.shape[2:]
+    spare = matrix(new_arena(2, width), 2, width)
+    if width == LANES:
+        _backward(powers, steps, kept, later, extra, spare, n, np.int64(LANES).item())
+    else:
+        _backward(powers, steps, kept, later, extra, spare, n, width)
 
 
-@kernel
+@inline
 def _backward(
-    powers: Floats, steps: Steps, kept: Floats, later: Floats, extra: Floats, spare: Floats
+    powers: Floats,
+    steps: Steps,
+    kept: Floats,
+    later: Floats,
+    extra: Floats,
+    spare: Floats,
+    n: int,
+    width: int,
 ) -> None:
     for t in range(len(steps) - 1, -1, -1):
-        best = _best(kept[t, 1], later[1])
+        best, _ = likeliest(kept[t, 1], later[1], width)
         if len(extra):
-            multiply(kept[t, 0], later[0], spare[0])
-            _report(spare[0], best, extra[t])
-        multiply(later[0], kept[t, 2], later[0])
-        for j in range(later.shape[1]):
-            later[1, j] = 0.0 if j == best else -math.inf
-        advance(powers, steps[t], BACKWARD, later, spare)
+            multiply(kept[t, 0], later[0], spare[1], n, width)
+            _report(spare[1], best, extra[t], n, width)
+        multiply(later[0], kept[t, 2], spare[0], n, width)
+        for c in range(0, width, LANES):
+            store(spare, (1, c), if_equal(places(), best - c, 0.0, -math.inf))
+        advance(powers, steps[t], BACKWARD, spare, later, n, width)

@@ -2,19 +2,43 @@
 
 A *weight* is the probability itself or, below 1e-100, its logarithm. The sign tells which, and
 zero is −∞. Sums leave out the logarithms, and are done again with them only if they could matter.
+Rows hold n of them, padded with zeros to a `width` of whole lanes.
 """
 
 import math
 
 import numpy as np
 
+from estimators import elementary
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
+from estimators.filters.kalman.setup import stack
+from estimators.lanes import (
+    LANES,
+    Lanes,
+    greatest,
+    if_below,
+    if_equal,
+    load,
+    places,
+    spread,
+    store,
+    total,
+    zeros,
+)
 
 _TINY = 1e-100
 _LOG_TINY = math.log(_TINY)
 # Terms under _TINY cannot show in a sum this large.
 _SAFE = 1e-80
+
+
+def padded_rows(rows: Floats, filling: float) -> Floats:
+    """Along the last axis, in rows that start on cache lines."""
+    n = rows.shape[-1]
+    out = stack([rows.reshape(-1, n)]).reshape(*rows.shape[:-1], -1)
+    out[..., n:] = filling
+    return out
 
 
 def weights_of(logs: Floats) -> Floats:
@@ -42,59 +66,60 @@ def to_log(weight: float) -> float:
 
 
 @inline
-def to_probability(weight: float) -> float:
-    return weight if weight > 0 else math.exp(weight)
+def plain(weights: Lanes) -> Lanes:
+    return if_below(0.0, weights, weights, 0.0)
 
 
 @inline
-def _plain(weight: float) -> float:
-    return weight if weight > 0 else 0.0
+def from_logs(logs: Lanes) -> Lanes:
+    return if_below(_LOG_TINY, logs, elementary.exp(logs), logs)
+
+
+@inline
+def _under(values: Lanes, limit: float, left: int) -> Lanes:
+    """Ones for those of the first few values that are below a limit."""
+    return if_below(places(), left, if_below(values, limit, 1.0, 0.0), 0.0)
 
 
 @kernel
 def _log_dot(a: Floats, b: Floats) -> tuple[float, float]:
     """log Σ aᵢbᵢ in two parts, since the largest term could round the rest away."""
-    top, total = -math.inf, 1.0
+    top, summed = -math.inf, 1.0
     for i in range(len(a)):
         if a[i] > -math.inf and b[i] > -math.inf:
             term = to_log(a[i]) + to_log(b[i])
             if term > top:
-                top, total = term, 1 + total * math.exp(top - term)
+                top, summed = term, 1 + summed * math.exp(top - term)
             else:
-                total += math.exp(term - top)
-    return top, math.log(total)
+                summed += math.exp(term - top)
+    return top, math.log(summed)
 
 
-@inline
-def multiply(a: Floats, b: Floats, out: Floats) -> float:
-    """The products, scaled to add up to one. Returns the weight that they added up to before."""
-    total = 0.0
-    for i in range(len(a)):
-        total += _plain(a[i]) * _plain(b[i])
-    top, rest, scale = math.nan, 0.0, 1 / total
-    if total < _SAFE:
-        top, rest = _log_dot(a, b)
-        total, scale = from_log(top + rest), 0.0
-    for i in range(len(a)):
-        product = _plain(a[i]) * _plain(b[i]) * scale
-        if product < _TINY:
-            top = math.log(total) if math.isnan(top) else top
-            product = from_log(to_log(a[i]) + to_log(b[i]) - top - rest)
-        out[i] = product
-    return total
-
-
-@inline
-def spread(weights: Floats, matrix: Floats, transposed: Floats, out: Floats) -> None:
-    """A row of weights times a matrix of them."""
-    n = len(out)
-    for j in range(n):
-        out[j] = 0.0
+@kernel
+def _mend_products(a: Floats, b: Floats, out: Floats, summed: float, n: int) -> float:
+    top, rest = (math.log(summed), 0.0) if summed >= _SAFE else _log_dot(a, b)
     for i in range(n):
-        weight = weights[i]
-        if weight > 0:
-            for j in range(n):
-                out[j] += weight * _plain(matrix[i, j])
+        if summed < _SAFE or out[i] < _TINY:
+            out[i] = from_log(to_log(a[i]) + to_log(b[i]) - top - rest)
+    return summed if summed >= _SAFE else from_log(top + rest)
+
+
+@inline
+def multiply(a: Floats, b: Floats, out: Floats, n: int, width: int) -> float:
+    """The products, scaled to add up to one. Returns the weight that they added up to before."""
+    sums, small = zeros(), zeros()
+    for c in range(0, width, LANES):
+        sums = sums + plain(load(a, c)) * plain(load(b, c))
+    summed = total(sums)
+    for c in range(0, width, LANES):
+        products = plain(load(a, c)) * plain(load(b, c)) * (1 / summed)
+        small = small + _under(products, _TINY, n - c)
+        store(out, c, if_below(places(), n - c, products, -math.inf))
+    return _mend_products(a, b, out, summed, n) if summed < _SAFE or total(small) else summed
+
+
+@kernel
+def _mend_sums(weights: Floats, transposed: Floats, out: Floats, n: int) -> None:
     for j in range(n):
         if out[j] < _SAFE:
             top, rest = _log_dot(weights, transposed[j])
@@ -102,14 +127,37 @@ def spread(weights: Floats, matrix: Floats, transposed: Floats, out: Floats) -> 
 
 
 @inline
-def extend(scores: Floats, matrix: Floats, out: Floats) -> None:
-    """As `spread`, but keeping only the best way into each state. All are logarithms."""
-    n = len(out)
-    for j in range(n):
-        out[j] = -math.inf
-    for i in range(n):
-        score = scores[i]
-        if score > -math.inf:
-            for j in range(n):
-                way, best = score + matrix[i, j], out[j]
-                out[j] = way if way > best else best
+def step(
+    pair: Floats, ways: Floats, transposed: Floats, best: Floats, out: Floats, n: int, width: int
+) -> bool:
+    """Weights times a matrix of them; and logarithms likewise, but keeping only the best way.
+
+    Says whether every state is surely possible.
+    """
+    small = zeros()
+    for c in range(0, width, LANES):
+        sums, top = zeros(), spread(-math.inf)
+        for i in range(n):
+            sums = sums + plain(load(ways, (i, c))) * plain(spread(pair[0, i]))
+            way = load(best, (i, c)) + pair[1, i]
+            top = if_below(top, way, way, top)
+        small = small + _under(sums, _SAFE, n - c)
+        store(out, (0, c), if_below(places(), n - c, sums, -math.inf))
+        store(out, (1, c), top)
+    if total(small):
+        _mend_sums(pair[0], transposed, out[0], n)
+        return False
+    return True
+
+
+@inline
+def likeliest(scores: Floats, added: Floats, width: int) -> tuple[int, float]:
+    """The first place of the greatest sum, and that sum."""
+    top, first = spread(-math.inf), spread(-math.inf)
+    for c in range(0, width, LANES):
+        both = load(scores, c) + load(added, c)
+        top = if_below(top, both, both, top)
+    most = greatest(top)
+    for c in range(width - LANES, -1, -LANES):
+        first = if_equal(load(scores, c) + load(added, c), most, places() * -1.0 - c, first)
+    return -int(greatest(first)), most

@@ -20,14 +20,11 @@ from estimators.filters.protocol import (
     Record,
     Trace,
 )
+from estimators.filters.saved import load_marks, save_marks
+from estimators.filters.traces import NO_MATRICES, new_trace
+from estimators.gaussian.belief import LIKELIHOOD, TALLY
 
-NO_ROWS = np.empty((0, 0))
-NO_MATRICES = np.empty((0, 0, 0))
 NO_SCORES = np.empty((0, 0, 0, 0))
-
-
-def bare_trace(rows: int) -> Trace:
-    return Trace(np.zeros(rows, np.bool_), NO_ROWS, NO_ROWS, NO_ROWS, NO_ROWS, NO_MATRICES, NO_ROWS)
 
 
 class Blanks(NamedTuple):
@@ -106,14 +103,11 @@ class KalmanFilter(ABC):
         self, carry: Carry, block: Block, later: Floats, record: Record
     ) -> tuple[Carry, Trace]:
         rows, n, m = len(block.times), self._states, self._channels
-        trace = bare_trace(rows)
-        if record:
-            mean, std, expected, expected_std = (np.empty((rows, k)) for k in (n, n, m, m))
-            cov, extra = NO_MATRICES, np.empty((rows, m if self._matrices.by_row else 0))
-            if record == Record.COVARIANCES:
-                # Each part fills only its own block.
-                cov = (np.zeros if len(self._model.generator) > 1 else np.empty)((rows, n, n))
-            trace = Trace(trace.outlier, mean, std, expected, expected_std, cov, extra)
+        trace = new_trace(record, rows, n, m, m if self._matrices.by_row else 0)
+        mean, std, cov = trace.mean, trace.std, trace.cov
+        if len(self._model.generator) > 1:
+            # Each part fills only its own block.
+            cov.fill(0.0)
         carry = Carry(carry.marks.copy(), carry.numbers.copy())
         self._advance(carry, block, trace, later)
         if record:
@@ -132,10 +126,10 @@ class KalmanFilter(ABC):
         return [found[channel] for channel in range(self._channels)]
 
     def save(self, carry: Carry) -> dict[str, Any]:
-        time, count, measured = carry.marks.tolist()
-        saved = portable.to_names(self._matrices, *self._opened(carry))
-        return {"time": time, "count": count, "last_measured": measured, **saved}
+        setup, held = self._opened(carry)
+        likelihood = float(setup.beliefs[:, TALLY, LIKELIHOOD].sum())
+        return save_marks(carry, likelihood) | portable.to_names(self._matrices, setup, held)
 
     def load(self, saved: dict[str, Any]) -> Carry:
-        marks = [saved["time"], saved["count"], saved["last_measured"]]
-        return self._carry(*portable.from_names(self._matrices, self._setup, saved), marks)
+        setup, held = portable.from_names(self._matrices, self._setup, saved)
+        return self._carry(setup, held, load_marks(saved))

@@ -40,7 +40,6 @@ def to_names(model: LinearModel, setup: Setup, held: Floats) -> dict[str, Any]:
         "parts": parts,
         "sensors": sensors,
         "inputs": dict(zip(labels.inputs, held.tolist(), strict=True)),
-        "log_likelihood": max(float(setup.beliefs[:, TALLY, LIKELIHOOD].sum()), -1e308),
     }
 
 
@@ -62,7 +61,7 @@ def from_names(model: LinearModel, start: Setup, saved: dict[str, Any]) -> tuple
                 saved.get("sensors", {}).get(labels.channels[channel], {}) if channel >= 0 else {}
             )
             memory[: len(BY_SENSOR), j] = [remembered.get(name) or 0.0 for name in BY_SENSOR]
-    beliefs[0, TALLY, LIKELIHOOD] = saved["log_likelihood"]
+    beliefs[0, TALLY, LIKELIHOOD] = saved["log_likelihood"] or 0.0
     held = np.array([saved.get("inputs", {}).get(name, 0.0) for name in labels.inputs], np.float64)
     return Setup(start.model, beliefs, memories), held
 

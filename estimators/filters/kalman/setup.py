@@ -14,8 +14,8 @@ from estimators.filters.kalman.layout import QUANTITY, RELEASE, SHARE, STD, Mode
 from estimators.filters.kalman.outliers import BLUR, MEMORY, VAGUE
 from estimators.filters.linear_model import LinearModel
 from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, UNSCORED
-from estimators.gaussian.lanes import LANES
 from estimators.gaussian.transition import NODES, REACH, TERMS, expand
+from estimators.lanes import LANES
 
 # Gauss-Legendre places in [0, 1] and their weights, by their number less one.
 GAUSS_LEGENDRE = [

@@ -21,8 +21,8 @@ from estimators.formulas.graph import CURVED
 from estimators.formulas.interpreter import Program, execute, fill, prime
 from estimators.gaussian.belief import Belief
 from estimators.gaussian.factor import EPSILON
-from estimators.gaussian.lanes import LANES, load, store, total, zeros
 from estimators.gaussian.rows import blend
+from estimators.lanes import LANES, load, store, total, zeros
 
 _REACH = math.sqrt(3)
 _MOST_RETREATS = 24

@@ -5,7 +5,8 @@ import math
 from estimators import elementary
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import inline, kernel
-from estimators.gaussian.lanes import (
+from estimators.gaussian.rows import copy
+from estimators.lanes import (
     LANES,
     Lanes,
     absolute,
@@ -19,7 +20,6 @@ from estimators.gaussian.lanes import (
     total,
     zeros,
 )
-from estimators.gaussian.rows import copy
 
 # Points are worked on this many at a time, so that the registers stay in the fastest cache.
 TILE = 128

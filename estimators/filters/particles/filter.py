@@ -9,7 +9,6 @@ from scipy import special
 
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
-from estimators.filters.kalman.family import NO_MATRICES, bare_trace
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.nonlinear.equations import Equations
 from estimators.filters.particles import portable
@@ -39,7 +38,10 @@ from estimators.filters.protocol import (
     Record,
     Trace,
 )
-from estimators.gaussian.lanes import LANES
+from estimators.filters.saved import load_marks, save_marks
+from estimators.filters.traces import new_trace
+from estimators.lanes import LANES
+from estimators.quantiles import tails
 
 
 def _quantiles(values: Floats, weights: Floats, level: float, around: Floats) -> Floats:
@@ -51,7 +53,7 @@ def _quantiles(values: Floats, weights: Floats, level: float, around: Floats) ->
         order = np.argsort(row)
         summed = np.cumsum(np.where(np.isfinite(row), weights, 0.0)[order])
         if summed[-1] > 0:
-            shares = summed[-1] * np.array([1 - level, 1 + level]) / 2
+            shares = summed[-1] * tails(level)
             ends[place] = row[order[summed.searchsorted(shares)]]
     return ends
 
@@ -134,11 +136,8 @@ class ParticleFilter:
 
     def run(self, carry: Carry, block: Block, record: Record) -> tuple[Carry, Trace]:
         (rows, m), n = block.values.shape, len(self._equations.states)
-        carry, trace = Carry(carry.marks.copy(), carry.numbers.copy()), bare_trace(rows)
-        if record:
-            mean, std, expected, spread, extra = (np.empty((rows, k)) for k in (n, n, m, m, 1))
-            cov = np.empty((rows, n, n)) if record == Record.COVARIANCES else NO_MATRICES
-            trace = Trace(trace.outlier, mean, std, expected, spread, cov, extra)
+        carry = Carry(carry.marks.copy(), carry.numbers.copy())
+        trace = new_trace(record, rows, n, m, 1)
         if not (record and block.level):
             self._advance(carry, block, trace)
             return carry, trace
@@ -186,41 +185,21 @@ class ParticleFilter:
         return self._motion.futures(even, held, carry.marks.item(TIME), weights, gaps, rng)
 
     def save(self, carry: Carry) -> dict[str, Any]:
-        (points, logs, tally, held), (time, count, measured) = (
-            self._opened(carry),
-            carry.marks.tolist(),
-        )
-        mean, cov = describe(points, np.exp(logs), self._equations.turning)
-        saved = portable.to_names(
-            self._equations.states, points[:, : self._count], logs[: self._count], mean, cov
-        )
-        return saved | {
-            "time": time,
-            "count": count,
-            "last_measured": measured,
-            "inputs": dict(zip(self._equations.inputs, held.tolist(), strict=True)),
-            "log_likelihood": max(tally.item(SCORE), -1e308),
-            "weight": tally[MASS : EFFECTIVE + 1].tolist(),
+        (points, logs, tally, held), equations = self._opened(carry), self._equations
+        mean, cov = describe(points, np.exp(logs), equations.turning)
+        sample = points[:, : self._count], logs[: self._count]
+        return {
+            **save_marks(carry, tally.item(SCORE)),
+            **portable.to_names(equations.states, *sample, mean, cov),
+            "inputs": dict(zip(equations.inputs, held.tolist(), strict=True)),
         }
 
     def load(self, saved: dict[str, Any]) -> Carry:
-        states, marks = (
-            self._equations.states,
-            [saved["time"], saved["count"], saved["last_measured"]],
+        equations, points = (
+            self._equations,
+            self._scatter(*portable.normal_part(self._matrices, saved)),
         )
-        points = self._scatter(*portable.normal_part(self._matrices, saved))
-        logs = portable.restore(points, states, saved)
-        held = np.array(
-            [saved.get("inputs", {}).get(name, 0.0) for name in self._equations.inputs], np.float64
-        )
-        carry = self._carry(
-            np.clip(points, *self._equations.bounds[..., None]),
-            logs,
-            held,
-            saved["log_likelihood"],
-            marks,
-        )
-        if logs.any():
-            # Summed in another order, these could differ in the last bit.
-            self._opened(carry).tally[MASS : EFFECTIVE + 1] = saved["weight"]
-        return carry
+        logs = portable.restore(points, equations.states, saved)
+        held = np.array([saved.get("inputs", {}).get(name, 0.0) for name in equations.inputs])
+        points = np.clip(points, *equations.bounds[..., None])
+        return self._carry(points, logs, held, saved["log_likelihood"] or 0.0, load_marks(saved))

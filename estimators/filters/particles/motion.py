@@ -13,7 +13,7 @@ from estimators.filters.particles.noises import MOST_UNIFORMS, Dice, Law
 from estimators.filters.particles.streams import uniforms
 from estimators.filters.protocol import Draw
 from estimators.formulas.graph import CONSTANT
-from estimators.gaussian.lanes import LANES
+from estimators.lanes import LANES
 
 _REDRAWS = 40
 # The seconds that one stretch of simulated futures may take.
@@ -81,7 +81,7 @@ class Motion:
     ) -> Iterator[Draw]:
         """As a filter's `sample`, from points of equal weight. One that is lost stays put."""
         equations, count = self._equations, points.shape[1]
-        points = np.pad(points, ((0, 0), (0, -count % LANES)), "edge")
+        points = np.ascontiguousarray(np.pad(points, ((0, 0), (0, -count % LANES)), "edge"))
         logs, fault = np.zeros(points.shape[1]), np.zeros(3, np.int64)
         now, step = time / equations.unit, equations.step / equations.unit
         values = weights @ points[:, :count]

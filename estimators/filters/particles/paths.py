@@ -16,7 +16,8 @@ from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, V
 from estimators.filters.particles.cloud import TILE, clipped, turned
 from estimators.filters.particles.streams import keyed, roll
 from estimators.formulas.interpreter import Program, execute, fill, prime
-from estimators.gaussian.lanes import (
+from estimators.gaussian.rows import matrix, new_arena
+from estimators.lanes import (
     LANES,
     absolute,
     greatest,
@@ -27,7 +28,6 @@ from estimators.gaussian.lanes import (
     total,
     zeros,
 )
-from estimators.gaussian.rows import matrix, new_arena
 
 # Journal of Computational and Applied Mathematics 6 (1980). The last stage is the step's end.
 _TIMES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])

@@ -39,7 +39,7 @@ from estimators.filters.particles.sensors import Sensing
 from estimators.filters.particles.streams import keyed, roll, uniform
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
 from estimators.formulas.interpreter import execute, fill, prime
-from estimators.gaussian.lanes import (
+from estimators.lanes import (
     LANES,
     absolute,
     first_of,
@@ -334,7 +334,7 @@ def _filter(
     trace: Trace,
 ) -> bool:
     fault, n, gap, turn = bench.fault, len(cloud.points), 0.0, 0
-    weigh(room.weights, cloud.logs, cloud.logs, 0.0)
+    _reweigh(cloud, room)
     for t in range(len(block.times)):
         fault[1], now, values, measured = t, block.times[t], block.values[t], False
         if now != before:

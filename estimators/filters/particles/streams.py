@@ -12,7 +12,7 @@ from numba import extending, types
 
 from estimators.arrays import Floats
 from estimators.compiled import entry, inline, kernel
-from estimators.gaussian.lanes import LANES, LANES_TYPE, Lanes, spread_out, store
+from estimators.lanes import LANES, LANES_TYPE, Lanes, spread_out, store
 
 _numba: Any = extending
 _GOLDEN = 0x9E3779B97F4A7C15

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
-from estimators.filters.kalman.family import bare_trace
 from estimators.filters.kalman.sensing import AGREEMENT
 from estimators.filters.linear_model import Labels
 from estimators.filters.protocol import (
@@ -25,9 +24,10 @@ from estimators.filters.protocol import (
     Trace,
 )
 from estimators.filters.switching.bank import Gaussian, Layout
-from estimators.filters.switching.chain import Chain, flow_of
 from estimators.filters.switching.futures import futures
 from estimators.filters.switching.mixture import weigh
+from estimators.filters.traces import bare_trace
+from estimators.markov import Chain, flow_of, visits
 
 # The place in the marks of the time of the newest row that a sensor sent.
 ANCHOR = 3
@@ -219,6 +219,10 @@ class SwitchingFilter:
     def sample(
         self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
     ) -> Iterator[Draw]:
+        if not weights[: -self._k].any():
+            return visits(
+                self._chain, np.exp(carry.numbers[: self._k]), weights[-self._k :], gaps, count, rng
+            )
         unit, start = self._model.unit, carry.marks.item(TIME)
         steps = (
             (gap, self._blank(start + round(end * unit), unit * self._model.discrete))
@@ -248,4 +252,4 @@ class SwitchingFilter:
         theirs[np.isnan(theirs)] = -np.inf
         if (total := np.logaddexp.reduce(theirs, initial=-np.inf)) > -np.inf:
             logs[known] = theirs - total + np.logaddexp.reduce(logs[known])
-        return self._carry(logs, saved["log_likelihood"], carries)
+        return self._carry(logs, saved["log_likelihood"] or 0.0, carries)

@@ -7,8 +7,8 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.filters.protocol import TIME, Block, Carry, Draw, Record
 from estimators.filters.switching.bank import Gaussian, Layout
-from estimators.filters.switching.chain import Chain, drawn
 from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, WEIGHTS
+from estimators.markov import Chain, drawn
 
 
 def _moments(belief: Floats) -> tuple[Floats, Floats]:
@@ -54,15 +54,7 @@ def futures(
     (n, k), bank, marks = layout.held.shape, carry.numbers, carry.marks.copy()
     by_state, by_mode = np.zeros(len(layout.angles)), weights[n:]
     by_state[:n] = weights[:n]
-    modes = drawn(np.tile(np.exp(bank[:k]), (count, 1)), rng)
-    if not by_state.any():
-        # A visit between two of the times must not be missed, so a path stays once it has come.
-        chain = chain.until(by_mode != 0)
-        yield Draw(by_mode[modes], 0.0)
-        for gap, _ in steps:
-            modes = drawn(chain.over(gap)[modes], rng)
-            yield Draw(by_mode[modes], 0.0)
-        return
+    modes = drawn(np.exp(bank[None, :k]), np.zeros(count, np.int64), rng)
     order = [(j, layout.modes[j]) for j in np.argsort(bank[:k], kind="stable").tolist()]
 
     def scattered(moments: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
@@ -80,7 +72,7 @@ def futures(
     paths = scattered([_moments(belief) for belief in beliefs])[0]
     yield Draw(paths @ by_state + by_mode[modes], 0.0)
     for gap, row in steps:
-        modes = drawn(chain.over(gap)[modes], rng)
+        modes = drawn(chain.over(gap), modes, rng)
         paths, roughness = scattered(
             [_carried(m.filter, m.carry(marks, bank), row, paths[:, m.states]) for _, m in order]
         )

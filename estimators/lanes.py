@@ -20,6 +20,7 @@ _numba: Any = extending
 _cgutils: Any = cgutils
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _BITS = ir.VectorType(ir.IntType(64), LANES)
+_PLACES = ir.Constant(_VECTOR, [float(lane) for lane in range(LANES)])
 _INDEX = ir.IntType(32)
 
 
@@ -87,10 +88,9 @@ def _store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 def _store_first(_: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        places = ir.Constant(_VECTOR, [float(lane) for lane in range(LANES)])
         limit = spread_out(builder, builder.sitofp(arguments[3], _VECTOR.element))
         address = _address(context, builder, signature, arguments)
-        operands = [arguments[2], address, _INDEX(8), builder.fcmp_ordered("<", places, limit)]
+        operands = [arguments[2], address, _INDEX(8), builder.fcmp_ordered("<", _PLACES, limit)]
         kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
         name = f"llvm.masked.store.v{LANES}f64.p0"
         builder.call(_cgutils.get_or_insert_function(builder.module, kind, name), operands)
@@ -195,6 +195,8 @@ greatest: Callable[[Lanes], float] = _reduction(
 Either = Lanes | float
 
 spread: Callable[[float], Lanes] = _elementwise(lambda _, value: value, 1)
+# 0, 1, 2…
+places: Callable[[], Lanes] = _numba.intrinsic(lambda _: (LANES_TYPE(), lambda *_: _PLACES))
 absolute: Callable[[Lanes], Lanes] = _builtin("fabs")
 square_root: Callable[[Lanes], Lanes] = _builtin("sqrt")
 nearest: Callable[[Lanes], Lanes] = _builtin("rint")

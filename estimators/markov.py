@@ -1,10 +1,13 @@
 """A Markov chain over a gap of any length. Matrices have a row for each class that is left."""
 
 import math
+from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.protocol import Draw
 
 # Rates past this empty a class to rounding error in one unit, so no matrix can show them.
 _FASTEST = 40.0
@@ -86,7 +89,27 @@ class Chain:
         return Chain(flow.over(1.0), flow)
 
 
-def drawn(probabilities: Floats, rng: np.random.Generator) -> Ints:
-    """A class for each row of probabilities."""
-    sums = probabilities.cumsum(axis=1)
-    return np.asarray((sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1))
+def drawn(matrix: Floats, rows: Ints, rng: np.random.Generator) -> Ints:
+    """A class from each of these rows of probabilities."""
+    sums, k = matrix.cumsum(axis=1), matrix.shape[1]
+    # All the rows' sums in one rising run, for one search.
+    rungs = (sums / sums[:, -1:] + np.arange(len(matrix))[:, None]).ravel()
+    reached: Ints = rungs.searchsorted(rows + rng.random(len(rows)), "right")
+    return np.asarray(np.minimum(reached - rows * k, k - 1))
+
+
+def visits(
+    chain: Chain, start: Floats, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
+) -> Iterator[Draw]:
+    """The weight of each path's class: at the start, and then after each gap.
+
+    A visit between two of the times must not be missed, so a path stays in a class with weight.
+    """
+    over, classes = (
+        lru_cache(4)(chain.until(weights != 0).over),
+        drawn(start[None], np.zeros(count, np.int64), rng),
+    )
+    yield Draw(weights[classes], 0.0)
+    for gap in gaps.tolist():
+        classes = drawn(over(gap), classes, rng)
+        yield Draw(weights[classes], 0.0)
