@@ -41,7 +41,7 @@ def warm_up(settings: Settings) -> None:
         return
     folder = _writable(settings.cache or platformdirs.user_cache_path("estimand"))
     compiled.cache_in(folder)
-    notice = "Compiling the filters for this machine. This takes a minute or two, once."
+    notice = "Compiling the filters for this machine. This takes about a minute, once."
     with compiled.on_compile(lambda: _log.info(notice)):
         for kind in KINDS.values():
             for model in kind.rehearsals:

@@ -41,7 +41,7 @@ class Sweep:
         self._functions = moving[:], sensing[:]
         self._adds_noise = sensing.unscented or len(sensing.noises) > 0
         work = len(moving.code) * -(-(n + len(moving.noises)) * (1 + moving.unscented) // 8)
-        step = 1e-9 * (60 + 15 * n + n**3 / 5 + 2 * work) * (1 if equations.discrete else 10)
+        step = 1e-9 * (60 + 15 * n + n**3 / 5 + 2 * work) * (1 if equations.discrete else 30)
         self.row_cost: float = step + 1e-9 * (2 * len(sensing.code) + m * n * n / 5)
         confined = bool(equations.turning.any() or np.isfinite(equations.bounds).any())
         self._curves = Curves(
