@@ -36,6 +36,6 @@ pins:
 
 .venv/%.ready: requirements/%.txt pyproject.toml | .venv/created
 	@echo "Installing the pinned packages of $< into .venv"
-	@$(PIP) --requirement $<
+	@$(PIP) --no-deps --requirement $<
 	@$(PIP) --no-deps --editable .
 	@touch $@

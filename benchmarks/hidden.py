@@ -12,7 +12,7 @@ from estimators.filters.hidden.emissions import Emissions, Sensor
 from estimators.filters.hidden.filter import HiddenMarkov
 from estimators.filters.protocol import Block, Record
 
-ROWS = {3: 100_000, 16: 20_000, 64: 5_000, 256: 1_000}
+ROWS = {3: 100_000, 8: 50_000, 16: 20_000, 64: 5_000, 256: 1_000}
 REPEATS = 7
 TARGET = 2
 

@@ -145,6 +145,16 @@ def _choice(test: str) -> Any:
     return _elementwise(lambda on, a, b, *ends: on.select(on.fcmp_ordered(test, a, b), *ends), 4)
 
 
+def _first_marked(_: Any, marks: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(
+            builder.fcmp_unordered("!=", arguments[0], _VECTOR(None)), ir.IntType(LANES)
+        )
+        return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))
+
+    return types.int64(LANES_TYPE), emit
+
+
 def _on_bits(*steps: tuple[str, int]) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         bits = builder.bitcast(value, _BITS)
@@ -195,6 +205,8 @@ greatest: Callable[[Lanes], float] = _reduction(
 Either = Lanes | float
 
 spread: Callable[[float], Lanes] = _elementwise(lambda _, value: value, 1)
+# The place of the first lane that is not zero, or LANES.
+first_marked: Callable[[Lanes], int] = _numba.intrinsic(_first_marked)
 # 0, 1, 2…
 places: Callable[[], Lanes] = _numba.intrinsic(lambda _: (LANES_TYPE(), lambda *_: _PLACES))
 absolute: Callable[[Lanes], Lanes] = _builtin("fabs")

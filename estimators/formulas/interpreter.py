@@ -17,13 +17,13 @@ from estimators.lanes import (
     LANES,
     Lanes,
     absolute,
+    first_marked,
     if_below,
     if_equal,
     load,
     spread,
     square_root,
     store,
-    total,
 )
 
 _TILE = 64  # points
@@ -194,7 +194,7 @@ def execute(code: Ints, tables: Floats, R: Floats, count: int) -> None:
                 y = _decided(op, a, b)
             else:
                 y = _curve(op, a, b)
-                unfinished |= math.isnan(total(y))
+                unfinished |= first_marked(if_equal(y, y, 0.0, 1.0)) < LANES
             store(R, (out, c), y)
         if unfinished:
             _finish(op, R[out], R[i], R[j], R[k], tables, count)

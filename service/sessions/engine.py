@@ -52,6 +52,7 @@ class Engine:
         check_distinct(("t", ID, *self.layout.columns), advice)
         self.clock = Clock(spec.discrete, length_of(spec.step), spec.unit_length)
         self.learners, self.retain = spec.learners(), length_of(spec.retain)
+        self.window = spec.window if self.learners else None
         self.width = len(history_headings(names))
         self._no_stds, self._stds = np.empty((0, len(stds))), frozenset(read)
         self._all_stds = stds

@@ -66,13 +66,13 @@ class Course(NamedTuple):
 
     def window(self, engine: Engine, quotas: dict[str, int]) -> Readings:
         rows = _newest(engine, self.log.pieces(*self.span, backward=True), quotas)
-        if (most := engine.spec.window) is None or not len(rows):
+        if (most := engine.window) is None or not len(rows):
             return rows
         return rows.between(engine.clock.earliest(rows[-most:].times.item(0)), LATEST)
 
     def before(self, engine: Engine, rows: Readings, budget: Budget) -> Carry:
         """The carry before a window if the model needs that, and otherwise the start."""
-        if engine.spec.window is None or not len(rows):
+        if engine.window is None or not len(rows):
             return engine.filter.start()
         earlier = self.log.pieces(EARLIEST, engine.clock.earliest(rows.times.item(0)) - 1)
         return engine.replay(self.origin(engine), earlier, budget).carry
@@ -98,7 +98,7 @@ def teach(
     """The engine with what the newest readings teach, and the channels that taught it."""
     if not engine.learners:
         return engine, frozenset()
-    guide, most = engine, engine.spec.window
+    guide, most = engine, engine.window
     if most and engine.learned is None and (opening := course.opening(most)):
         # Getting to the newest readings takes some noise, which the oldest can give.
         guide = teach(engine, opening, budget)[0]
@@ -142,6 +142,7 @@ def is_brief(snapshot: Snapshot) -> bool:
     return (
         len(engine.learners) * snapshot.session.count * engine.filter.row_cost < _BRIEF
         and len(engine.learners) <= 4
+        and engine.window is None
     )
 
 
@@ -206,7 +207,7 @@ def study(
             replay = engine.replay(course.origin(engine), log.pieces(), budget, record)
     except Invalid as error:
         # Formulas first run when their noise is learned, and their faults must be heard then.
-        untried = snapshot.engine.learned is None and snapshot.engine.spec.window
+        untried = snapshot.engine.learned is None and snapshot.engine.window
         if plan.afresh or (untried and not isinstance(error, Overdue)):
             raise
         # Nobody asked for this, so a limit must not cost them their readings.

@@ -15,6 +15,7 @@ from estimators.filters.hidden.weights import padded_rows, plain
 from estimators.lanes import (
     LANES,
     absolute,
+    first_marked,
     greatest,
     if_below,
     if_equal,
@@ -178,7 +179,7 @@ def weigh(
             )
             miss = absolute(load(emissions.means, (c, k)) - y)
             near = near + if_below(scale * emissions.gate, miss, 0.0, possible)
-        top, fits = greatest(tops), kind == CATEGORICAL or total(near) > 0
+        top, fits = greatest(tops), kind == CATEGORICAL or first_marked(near) < LANES
         # A small count can be many standard deviations out and still be likely.
         fits |= kind == POISSON and top > -(emissions.gate**2) / 2
         flagged |= not fits or top == -math.inf

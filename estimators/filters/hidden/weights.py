@@ -16,6 +16,7 @@ from estimators.filters.kalman.setup import stack
 from estimators.lanes import (
     LANES,
     Lanes,
+    first_marked,
     greatest,
     if_below,
     if_equal,
@@ -76,9 +77,9 @@ def from_logs(logs: Lanes) -> Lanes:
 
 
 @inline
-def _under(values: Lanes, limit: float, left: int) -> Lanes:
-    """Ones for those of the first few values that are below a limit."""
-    return if_below(places(), left, if_below(values, limit, 1.0, 0.0), 0.0)
+def _any_under(values: Lanes, limit: float, left: int) -> bool:
+    """Whether one of the first few values is below a limit."""
+    return first_marked(if_below(values, limit, 1.0, 0.0)) < min(left, LANES)
 
 
 @kernel
@@ -107,15 +108,15 @@ def _mend_products(a: Floats, b: Floats, out: Floats, summed: float, n: int) -> 
 @inline
 def multiply(a: Floats, b: Floats, out: Floats, n: int, width: int) -> float:
     """The products, scaled to add up to one. Returns the weight that they added up to before."""
-    sums, small = zeros(), zeros()
+    sums, small = zeros(), False
     for c in range(0, width, LANES):
         sums = sums + plain(load(a, c)) * plain(load(b, c))
     summed = total(sums)
     for c in range(0, width, LANES):
         products = plain(load(a, c)) * plain(load(b, c)) * (1 / summed)
-        small = small + _under(products, _TINY, n - c)
+        small |= _any_under(products, _TINY, n - c)
         store(out, c, if_below(places(), n - c, products, -math.inf))
-    return _mend_products(a, b, out, summed, n) if summed < _SAFE or total(small) else summed
+    return _mend_products(a, b, out, summed, n) if summed < _SAFE or small else summed
 
 
 @kernel
@@ -134,17 +135,17 @@ def step(
 
     Says whether every state is surely possible.
     """
-    small = zeros()
+    small = False
     for c in range(0, width, LANES):
         sums, top = zeros(), spread(-math.inf)
         for i in range(n):
             sums = sums + plain(load(ways, (i, c))) * plain(spread(pair[0, i]))
             way = load(best, (i, c)) + pair[1, i]
             top = if_below(top, way, way, top)
-        small = small + _under(sums, _SAFE, n - c)
+        small |= _any_under(sums, _SAFE, n - c)
         store(out, (0, c), if_below(places(), n - c, sums, -math.inf))
         store(out, (1, c), top)
-    if total(small):
+    if small:
         _mend_sums(pair[0], transposed, out[0], n)
         return False
     return True
@@ -153,11 +154,13 @@ def step(
 @inline
 def likeliest(scores: Floats, added: Floats, width: int) -> tuple[int, float]:
     """The first place of the greatest sum, and that sum."""
-    top, first = spread(-math.inf), spread(-math.inf)
+    top = spread(-math.inf)
     for c in range(0, width, LANES):
         both = load(scores, c) + load(added, c)
         top = if_below(top, both, both, top)
     most = greatest(top)
-    for c in range(width - LANES, -1, -LANES):
-        first = if_equal(load(scores, c) + load(added, c), most, places() * -1.0 - c, first)
-    return -int(greatest(first)), most
+    for c in range(0, width, LANES):
+        first = first_marked(if_equal(load(scores, c) + load(added, c), most, 1.0, 0.0))
+        if first < LANES:
+            return c + first, most
+    return 0, most
