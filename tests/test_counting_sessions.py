@@ -2,10 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from tests.calls import S, create, eventually, filtered, get, ok, post
+from tests.calls import S, create, eventually, filtered, get, numbers, ok, post, timed
 
 HMM = {
     "kind": "hmm",
@@ -61,3 +63,34 @@ def test_a_new_hidden_state_starts_with_its_share_of_the_prior(client):
     state = ok(client.put(S, json=HMM | wider, params={"replace": True}))["state"]
     expected = {"c": 1 / 3} | {name: p * 2 / 3 for name, p in before.items()}
     assert state["probabilities"] == pytest.approx(expected)
+
+
+def test_steps_that_were_missed_or_deleted_were_not_watched(client):
+    create(client, {"kind": "rate", "channels": ["y"], "step": 1}, timed([5] * 100))
+    ok(client.delete(f"{S}/measurements?from=10&to=89"), 204)
+    assert post(client, {"t": 6000, "y": 5})["state"]["mean"]["y_rate"] == pytest.approx(105.5 / 21)
+
+
+def test_a_rate_that_fades_does_not_climb(client):
+    create(client, {"kind": "rate", "channels": ["y"], "half_life": 60}, timed([5] * 600))
+    rows = get(client, "forecast", every=60, steps=11)["rows"]
+    assert_allclose(numbers(rows, "y_rate"), 5, 0.11)
+    assert (np.diff(numbers(rows, "y_rate_std")) > 0).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rare_events_are_no_pattern_and_no_silence(client, seed):
+    scrap = np.random.default_rng(seed).random(300) < 0.002
+    create(
+        client,
+        {"kind": "categories", "channels": ["y", "z"], "step": 1},
+        [{"z" if bad else "y": 1} for bad in scrap],
+    )
+    assert get(client, "diagnostics")["findings"] == []
+
+
+def test_a_vast_count_keeps_the_band_of_a_rare_category(client):
+    create(client, {"kind": "categories", "channels": ["y", "z"]}, {"t": 0, "y": 1e15, "z": 1})
+    (row,) = get(client, "forecast", steps=1)["rows"]
+    # So many items make the beta-binomial a negative binomial.
+    assert (row["z_low"], row["z_high"]) == stats.nbinom.interval(0.95, 1.5, 0.5)

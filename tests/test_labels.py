@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -85,3 +86,33 @@ def test_the_channels_that_labels_fill_count_as_cells(serve):
     with serve(max_cells=400) as client:
         create(client, MODEL | {"step": 1})
         assert "MAX_CELLS" in refused(upload(client, "result\n" + "good\n" * 99), 413)
+
+
+RESULTS = {"kind": "categories", "step": 1, "channels": {"result": ["good", "scrap", "max"]}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "result,line\nscrap,A\ngood,1\nmax,2\n",
+        "result,line\nscrap,a\ngood,off\nmax,a\n",
+        "result,operator\nscrap,a\n\ngood,b\nmax,a\n",
+        "Shift report\nresult,by\nScrap,a\ngood,b\nmax,c\n",
+        "result;line\nscrap;a\nresult;line\ngood;b\nmax;c\n",
+    ],
+)
+def test_labels_mark_the_rows_of_a_saved_file(client, text):
+    create(client, RESULTS)
+    ok(upload(client, text))
+    rows = get(client, "measurements")["rows"]
+    assert [[row[f"result_{k}"] for k in ("scrap", "good", "max")] for row in rows] == np.eye(
+        3
+    ).tolist()
+
+
+def test_a_retry_counts_once_after_a_label_is_added(client):
+    rows = [{"t": 1, "result": "good"}, {"t": 2, "result": "scrap"}]
+    create(client, RESULTS | {"channels": {"result": ["good", "scrap"]}}, rows)
+    ok(client.put(S, json=RESULTS, params={"replace": True}))
+    answer = post(client, [*rows, {"t": 2, "result": "max"}])
+    assert (answer["accepted"], answer["duplicates"]) == (1, 2)

@@ -16,10 +16,11 @@ from tests.calls import (
     filtered,
     get,
     ok,
+    post,
     refused,
     timed,
 )
-from tests.nonlinear_models import WALK
+from tests.nonlinear_models import WALK, without
 from tests.test_switching import PARKED, VAN, switching, walk
 
 DRIVE = [0, 0.3, -0.2, 0.1, 0, 2, 4, 6.5, 8, 10, 10.2, 9.9, 10, 10.1] * 3
@@ -110,7 +111,7 @@ def beside(mode):
         (beside({"kind": "regression", "target": "y"}), "not 'regression'"),
         (beside(VAN), "not 'switching'"),
         (beside(WALK | {"method": "particle"}), "ukf or ekf"),
-        (beside(WALK | {"bounds": {"x": [0, 1]}}), "bounds cannot"),
+        (switching(a=WALK, b=WALK | {"bounds": {"x": [0, 1]}}), "bounds are not"),
         (beside(3), "a mode is a model"),
         (beside(LEVEL | {"seasons": [{"period": 9}]}), "seasons cannot"),
         (beside(LEVEL | {"hold": 9}), "hold cannot"),
@@ -162,3 +163,39 @@ def test_a_mode_may_be_formulas_with_angles(client):
         plain["x"] = np.angle(np.exp(1j * plain["x"]))
         for name in ("x", "x_std", "p_turning", "y_z"):
             assert row[name] == pytest.approx(plain[name], abs=1e-9)
+
+
+def test_forecasts_and_crossings_tell_of_the_same_futures(client):
+    create(client, VAN, timed(np.random.default_rng(1).normal(size=100)))
+    last = get(client, "forecast", steps=600)["rows"][-1]
+    built = parse_spec(VAN).build()
+    y = np.random.default_rng(1).normal(size=(100, 1))
+    block = Block(np.arange(100) * 10**9, y, y[:0], np.empty((100, 0)))
+    carry, rng = built.run(built.start(), block, Record.OUTLIERS)[0], np.random.default_rng(2)
+    *_, (values, _) = built.sample(carry, np.array([1.0, 0, 0, 0]), np.ones(600), 4000, rng)
+    assert values.std() == pytest.approx(last["y_std"], rel=0.1)
+
+
+def test_modes_with_bounds_stop_there(client):
+    tank = without(WALK, "transition") | {
+        "bounds": {"x": [0, None]},
+        "prior": {"mean": 5, "std": 1},
+    }
+    tank |= {"process_std": 0.001, "measurement_std": 0.1}
+    modes = {
+        "held": tank | {"derivative": {"x": 0}},
+        "drained": tank | {"derivative": {"x": "-0.1*sqrt(x)"}},
+    }
+    create(client, switching(**modes), timed([5] * 30))
+    assert get(client, "crossing", below=-0.1, horizon=600)["probability"] == 0
+    for row in get(client, "forecast", every=60)["rows"]:
+        assert 0 <= row["x_interval_low"] < row["x"] < row["x_interval_high"]
+    assert post(client, {"t": 200, "y": 0})["state"]["mean"]["x"] < 0.1
+
+
+def test_the_modes_share_one_time_limit(serve):
+    swinging = without(WALK, "transition") | {"derivative": {"x": "sin(50*t)"}, "process_std": 0}
+    with serve(max_seconds=0.2) as client:
+        create(client, switching(a=swinging, b=swinging), {"t": 0, "y": 0, "y_std": 1e-3})
+        # No one piece of this gap would be refused.
+        assert "MAX_SECONDS" in refused(client.get(f"{S}/state?ahead=3000"))

@@ -9,7 +9,7 @@ from estimators.arrays import Flags, Floats
 from estimators.filters.kalman import passes
 from estimators.filters.kalman.family import NO_SCORES, Blanks, KalmanFilter
 from estimators.filters.kalman.outliers import BLUR
-from estimators.filters.kalman.setup import set_up
+from estimators.filters.kalman.setup import moments_of, set_up
 from estimators.filters.linear_model import LinearModel, following
 from estimators.filters.protocol import (
     Block,
@@ -20,7 +20,6 @@ from estimators.filters.protocol import (
     Trace,
 )
 from estimators.filters.traces import NO_ROWS
-from estimators.gaussian.belief import HEAD, MEAN, WEIGHTS
 
 # Seconds a row, under which no gaps can make a block slow.
 _CHEAP = 2e-6
@@ -61,33 +60,44 @@ class LinearFilter(KalmanFilter):
     def sample(
         self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
     ) -> Iterator[Draw]:
-        (model, beliefs, memories), held = self._opened(carry)
+        (model, beliefs, memories), _ = self._opened(carry)
         n, full = model.generator.shape[1], np.zeros(self._states)
         full[slice(None) if self._matrices.shown is None else self._matrices.shown] = weights
         parts = {part: w for part, w in enumerate(full.reshape(-1, n)) if w.any()}
-
-        def scatter(directions: Floats, variances: Floats) -> Floats:
-            used = variances[:n] > 0
-            roots = directions[:n, :n][used] * np.sqrt(variances[:n, None][used])
-            # Mirrored pairs halve the draws, and keep the median of a symmetric future exact.
-            half = rng.standard_normal((count // 2, len(roots))) @ roots
-            return np.concatenate((half, -half))
-
-        paths = {
-            part: beliefs[part, MEAN, :n]
-            + scatter(beliefs[part, HEAD:], beliefs[part, WEIGHTS])
-            + scatter(np.eye(n), memories[part, BLUR])
-            for part in parts
-        }
+        paths = {}
+        for part in parts:
+            mean, root = moments_of(beliefs[part], memories[part, BLUR])
+            paths[part] = mean + _scatter(root, count, rng)
         roughness = 0.0
         for gap in [0.0, *gaps.tolist()]:
             for part, w in parts.items() if gap else ():
-                matrix, control, directions, variances = passes.transition(model[:], part, gap)
-                drift = held @ control[:, :n] + scatter(directions, variances)
-                paths[part] = paths[part] @ matrix[:, :n] + drift
-                roughness += float((directions[:, :n] @ w) ** 2 @ variances[:n])
+                paths[part], noise = self.moved(carry, paths[part], 0.0, gap, rng, part)
+                roughness += float(w @ noise @ w)
             yield Draw(np.sum([paths[part] @ w for part, w in parts.items()], axis=0), roughness)
             roughness = 0.0
+
+    def moved(
+        self,
+        carry: Carry,
+        paths: Floats,
+        since: float,
+        gap: float,
+        rng: np.random.Generator,
+        part: int = 0,
+    ) -> tuple[Floats, Floats]:
+        (count, n), held = paths.shape, self._opened(carry)[1]
+        matrix, control, directions, variances = passes.transition(self._model[:], part, gap)
+        root = directions[:, :n] * np.sqrt(variances[:n, None])
+        return paths @ matrix[:, :n] + held @ control[:, :n] + _scatter(
+            root, count, rng
+        ), root.T @ root
+
+
+def _scatter(root: Floats, count: int, rng: np.random.Generator) -> Floats:
+    root = root[root.any(axis=1)]
+    # Mirrored pairs halve the draws, and keep the median of a symmetric future exact.
+    half = rng.standard_normal(((count + 1) // 2, len(root))) @ root
+    return np.concatenate((half, -half))[:count]
 
 
 def unobservable(model: LinearModel) -> Flags:

@@ -42,7 +42,7 @@ async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) 
     engine, settings = await sessions.compute(sessions.engines.requested, spec), sessions.settings
     now: int | None = time.time_ns()
     if isinstance(data, Upload):
-        table = await sessions.compute(data.table, settings)
+        table = await sessions.compute(data.table, settings, engine.layout.words)
     elif isinstance(data, dict) and data.keys() == {"session"}:
         if query.precision or query.time:
             raise Invalid(

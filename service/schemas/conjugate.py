@@ -87,9 +87,9 @@ class Tallied(Spec):
         return Remedies(
             spread=f"The model takes the readings as independent, from one source. {_DRIFT}",
             bias=_DRIFT,
-            pattern=f"{_DRIFT} For a cycle, use a level with seasons.",
+            pattern="For a cycle, use a level with seasons.",
             jumps="A shorter half_life follows them sooner.",
-            spikes="They are used in full.",
+            spikes="They are used in full. A count must not be a running total.",
             horizon=_DRIFT,
             undetermined="Post more, or give a prior or a longer half_life.",
         )
@@ -179,6 +179,10 @@ class Categories(Tallied):
         if none := [name for name, p in zip(names.states, shares, strict=True) if p < _LEAST]:
             raise Invalid(f"prior.mean needs a share above zero for {listed(none)}.")
         return families.Dirichlet(shares * prior.weight, self.prior is not None)
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        return self.names().channels
 
     def build(self) -> Filter:
         # A category without its count would be taken to have had no items.

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from estimators.arrays import Floats
 from estimators.filters.nonlinear.equations import Equations, Formula
 from estimators.formulas.graph import CURVED
 from estimators.formulas.parse import FUNCTIONS, parse
@@ -18,6 +19,13 @@ from service.schemas.values import Column, Columns, Number, Strict, must_be
 
 Formulas = dict[Column, Annotated[str | Number, must_be("a formula, such as 'x + v*dt'")]]
 _RESERVED = ("t", "dt", "pi", "and", "or", "not", "True", "False")
+
+
+def ends(bounds: dict[str, Range], states: tuple[str, ...]) -> Floats:
+    """A row of lows and one of highs, infinite where there is no bound."""
+    found = spans("bounds", bounds, states)
+    found = np.full((2, len(states)), np.nan) if found is None else found
+    return np.ascontiguousarray(np.where(np.isnan(found), [[-np.inf], [np.inf]], found))
 
 
 class EquationKeys(Strict):
@@ -122,8 +130,6 @@ class EquationKeys(Strict):
         arrays.check_names("angles", self.angles, states + channels)
         if both := [name for name in self.angles if name in self.bounds]:
             raise Invalid(f"{listed(both)} cannot both wrap and have bounds. Choose one.")
-        ends = spans("bounds", self.bounds, states)
-        ends = np.full((2, len(states)), np.nan) if ends is None else ends
         known = [*states, *self.inputs, *self.constants, "t", "dt"]
         moving = self._read(key, given, [*known, *self.noises])
         equations = Equations(
@@ -137,7 +143,7 @@ class EquationKeys(Strict):
             self.constants,
             tuple(table.curve() for table in self.tables.values()),
             frozenset(self.angles),
-            np.ascontiguousarray(np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)),
+            ends(self.bounds, states),
             key == "transition",
             unit,
             step,

@@ -34,6 +34,7 @@ REMEDIES = Remedies(
     jumps='If they come at fixed times, add seasons; or give "outliers":"keep" to count them as '
     "wander.",
     spikes='Have "outliers":"reject" in the model.',
+    silence="If it reports only on change, give the model a hold.",
     horizon="If the signal cycles, add seasons with its period.",
 )
 

@@ -335,6 +335,7 @@ class Nonlinear(EquationKeys, GaussianSpec):
             spread="Adjust the noise." if self.sampled else REMEDIES.spread,
             bias=f"{check} So can a sensor's offset.",
             pattern=check,
+            silence=REMEDIES.silence,
             jumps="If their cause is known, make it an input.",
             spikes="Give the channel a Student-t noise." if self.sampled else REMEDIES.spikes,
         )

@@ -214,7 +214,7 @@ class Gps(Preset):
     """A position on Earth, in degrees, and its speed east and north. Noise is in metres."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [GPS]})
-    optional, may_rest = ("speed", "course"), True
+    may_rest = True
 
     kind: Literal["gps"] = Field(description="The kind of model.")
     channels: list[Literal["lat", "lon", "accuracy", "speed", "course"]] = Field(
@@ -223,6 +223,10 @@ class Gps(Preset):
         'degrees from north. `["lat", "lon"]` uses positions alone.',
     )
     damping: Damping | None = Field(None, description=DAMPING)
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        return "speed", "course"
 
     def names(self) -> Names:
         moving = ("speed", "course") * ("speed" in self.channels)

@@ -54,6 +54,7 @@ class Remedies(NamedTuple):
     jumps: str
     spikes: str
     horizon: str = ""
+    silence: str = ""
     undetermined: str = (
         "Post more that bear on them, or give a prior. In a regression, drop any input that is "
         "constant or repeats another."
@@ -96,8 +97,7 @@ def spans(key: str, given: dict[str, Range], names: tuple[str, ...]) -> Floats |
 class Spec(Strict):
     # Whether rows with no time are predicted from the state as it is, rather than after a step.
     predicts_in_place: ClassVar[bool] = False
-    # Channels that devices often lack, and whether one unchanging reading is nothing unusual.
-    optional: ClassVar[tuple[str, ...]] = ()
+    # Whether one unchanging reading is nothing unusual.
     may_rest: ClassVar[bool] = False
     # Models that are run at start, and between them call every kernel that the kind adds.
     rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
@@ -130,6 +130,11 @@ class Spec(Strict):
     @property
     def discrete(self) -> bool:
         return False
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The channels that rows often lack."""
+        return ()
 
     @property
     def quiet_for(self) -> int:

@@ -8,11 +8,13 @@ import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from estimators.filters.linear_model import Labels
+from estimators.filters.nonlinear.confined import Confined
 from estimators.filters.protocol import Filter
 from estimators.filters.switching.bank import Gaussian
 from estimators.filters.switching.filter import SwitchingFilter, SwitchingModel
 from service.errors import Invalid, listed, shown
 from service.readings import SECOND
+from service.schemas.equations import ends
 from service.schemas.gaussian import GaussianSpec
 from service.schemas.labels import Chances, chances, distribution
 from service.schemas.linear import Linear
@@ -50,7 +52,6 @@ _SHARED = "applies to all the modes. Give it beside modes"
 _REFUSED = {
     "seasons": "cannot be part of a mode. Spell the cycle out in a linear mode",
     "hold": "cannot be part of a mode, since a repeated reading would count as evidence for it",
-    "bounds": "cannot be part of a mode. Use clip() in its formulas",
     "range": _SHARED,
     "retain": _SHARED,
     "outlier_z": _SHARED,
@@ -141,7 +142,15 @@ class Switching(Spec):
     def names(self) -> Names:
         own, modes = list(self._names_by_mode().values()), tuple(self.modes)
         states = tuple(dict.fromkeys(state for names in own for state in names.states))
-        return Names(states, own[0].channels, own[0].inputs, class_columns(modes), classes=modes)
+        bounded = all(names.intervals for names in own)
+        return Names(
+            states,
+            own[0].channels,
+            own[0].inputs,
+            class_columns(modes),
+            classes=modes,
+            intervals=bounded,
+        )
 
     def meaning(self) -> dict[str, Any]:
         # The modes' order gives a matrix its meaning.
@@ -165,6 +174,10 @@ class Switching(Spec):
                             f"Its {what} are {listed(ours)}, but those of {shown(first)} are "
                             f"{listed(theirs)}. Give every mode the same, in the same order."
                         )
+                if getattr(mode, "bounds", {}) != getattr(self.modes[first], "bounds", {}):
+                    raise Invalid(
+                        f"Its bounds are not those of {shown(first)}. Give every mode the same."
+                    )
                 if mode.discrete != self.discrete:
                     raise Invalid(
                         f"It does not count time as {shown(first)} does. Make every mode discrete "
@@ -195,7 +208,10 @@ class Switching(Spec):
             self.outlier_z,
             np.array([name in angles for name in names.states + names.channels]),
         )
-        return SwitchingFilter(model)
+        if not names.intervals:
+            return SwitchingFilter(model)
+        bounds = ends(cast(Nonlinear, next(iter(self.modes.values()))).bounds, names.states)
+        return Confined(SwitchingFilter(model), bounds, model.angles[: len(names.states)])
 
     def remedies(self) -> Remedies:
         return REMEDIES

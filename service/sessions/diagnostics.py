@@ -8,7 +8,7 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.adapter import outside
-from estimators.innovations import Fit, assess
+from estimators.innovations import LEAST, Fit, assess
 from estimators.learning.series import stuck_for
 from service.errors import listed, shown
 from service.readings import DAY, SECOND
@@ -63,6 +63,9 @@ def _channel(run: Run, times: Ints, place: int, bounds: Floats | None, spec: Spe
     if len(np.unique(times[given])) < 0.9 * len(values):
         # Rows of one time go by value, which is a pattern of its own.
         fit = Fit(fit.size, used=fit.used)
+    if not spec.normal and len(values) - np.unique_counts(values).counts.max(initial=0) < LEAST:
+        # Between rare events, the misses are all alike, and show nothing.
+        fit = Fit(fit.size)
     return _Channel(
         name,
         times[given],
@@ -136,8 +139,8 @@ def _faults(
         )
         yield (
             f"The sensor {name} is silent: it has given no reading {since}. Check the device, and "
-            "that its column has this name. If it reports only on change, give the model a hold."
-        )
+            f"that its column has this name. {remedies.silence}"
+        ).rstrip()
     if wild := np.count_nonzero(channel.wild):
         yield (
             f"{wild:,} of the newest {count:,} readings of {name} are outside its range, and are "

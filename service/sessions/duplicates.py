@@ -4,12 +4,14 @@ import numpy as np
 
 from estimators.arrays import Flags, Ints
 from service.readings import Readings, join
+from service.tables.intake import Layout
 
 
-def unseen(posted: Readings, stored: Readings, names: tuple[str, ...]) -> Readings:
+def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     """Of k copies of a row that is stored j times, keep the last k − j. Both go by time.
 
-    Rows are the same if their time, `reading_id` and the model's columns are.
+    Rows are the same if their time, `reading_id` and the model's columns are. Beside a label, another's
+    zero is the same as none, since the model may have gained that one meanwhile.
     """
     if not len(stored):
         return posted
@@ -18,7 +20,12 @@ def unseen(posted: Readings, stored: Readings, names: tuple[str, ...]) -> Readin
         return posted
     rivals = stored[_among(stored.times, posted)]
     both = join([rivals, posted[suspects]])
-    values = both.select(tuple(name for name in names if name in both.names))
+    names = tuple(name for name in layout.names if name in both.names)
+    values = both.select(names).copy() if layout.choices else both.select(names)
+    for choice in layout.choices:
+        own = np.isin(names, choice.channels)
+        labelled = np.nansum(values[:, own], axis=1, keepdims=True) == 1
+        values[labelled & own & np.isnan(values)] = 0.0
     # As integers, every NaN is alike and −0 is 0.
     keys = [*np.where(np.isnan(values), np.nan, values + 0.0).view(np.int64).T, both.times]
     if both.ids is not None:

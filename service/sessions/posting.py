@@ -47,7 +47,7 @@ class Post(NamedTuple):
         return None if receipt is None else receipt.answer
 
     def read(self, engine: Engine, settings: Settings) -> Intake:
-        table = self.upload.table(settings)
+        table = self.upload.table(settings, engine.layout.words)
         check_size(table.rows, engine.layout.labels, settings)
         return read_readings(table, engine.layout, self.query, self.now)
 

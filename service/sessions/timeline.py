@@ -144,7 +144,7 @@ def insert(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added
     key, engine, rows = old.session.id, old.engine, arrival.rows
     if not arrival.stamped:
         rivals = join(list(view.readings(key, rows.times.item(0), rows.times.item(-1))))
-        rows = unseen(rows, rivals, engine.layout.names)
+        rows = unseen(rows, rivals, engine.layout)
         if not len(rows):
             return Added(unchanged(old))
     budget.afford(len(rows) * engine.filter.row_cost)

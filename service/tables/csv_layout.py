@@ -12,7 +12,7 @@ from service.errors import Invalid
 from service.settings import Settings
 from service.tables.cells import SWITCHES, is_blank
 from service.tables.dates import is_date
-from service.tables.names import TIME_NAMES, UNIT, folded
+from service.tables.names import TIME_NAMES, UNIT, caseless, folded
 from service.tables.table import check_size
 
 _SEPARATORS = ",;\t|"
@@ -25,14 +25,20 @@ _TYPICAL = 5
 class Row(NamedTuple):
     cells: list[str]
     end: int  # how many lines of the file come before the next row
+    labels: frozenset[str] = frozenset()  # caseless words that are readings
+
+    def _is_value(self, cell: str) -> bool:
+        return is_value(cell) or (bool(self.labels) and caseless(cell) in self.labels)
 
     def values(self) -> set[int]:
-        """The places of its numbers and times."""
-        return {place for place, cell in enumerate(self.cells) if is_value(cell)}
+        """The places of its numbers, times and labels."""
+        return {place for place, cell in enumerate(self.cells) if self._is_value(cell)}
 
     def words(self) -> set[int]:
         """The places of its other text."""
-        return {p for p, cell in enumerate(self.cells) if not (is_blank(cell) or is_value(cell))}
+        return {
+            p for p, cell in enumerate(self.cells) if not (is_blank(cell) or self._is_value(cell))
+        }
 
     @property
     def blank(self) -> bool:
@@ -45,8 +51,9 @@ class CsvLayout(NamedTuple):
     units: list[str]  # by place, as far as there are any
     start: int  # how many lines come before the data
     width: int  # with any cells that trail the last heading
-    numeric: set[int]  # the places of columns of numbers or times
+    numeric: set[int]  # the places of columns of numbers, times or labels
     timed: bool
+    labels: frozenset[str]
 
 
 def is_value(cell: str) -> bool:
@@ -54,10 +61,12 @@ def is_value(cell: str) -> bool:
     return bool(_DIGITS.fullmatch(text)) or text in SWITCHES or is_date(text)
 
 
-def find_layout(lines: list[str], settings: Settings) -> CsvLayout:
+def find_layout(lines: list[str], labels: frozenset[str], settings: Settings) -> CsvLayout:
     declared, sample = _DECLARED.fullmatch(lines[0]), "".join(lines)
     separators = declared[1] if declared else [s for s in _SEPARATORS if s in sample] or ","
-    tables = {s: _from_heading(_rows(lines, s, settings)[bool(declared) :]) for s in separators}
+    tables = {
+        s: _from_heading(_rows(lines, s, labels, settings)[bool(declared) :]) for s in separators
+    }
     separator = max(tables, key=lambda s: _fit(tables[s])) if len(tables) > 1 else separators[0]
     heading, *rows = tables[separator]
     typical = _typical(rows)
@@ -73,15 +82,17 @@ def find_layout(lines: list[str], settings: Settings) -> CsvLayout:
         if not _COMMENT.match(row.cells[0]):
             units = [old or new.strip() for old, new in zip(units, row.cells + units, strict=False)]
     width = max(len(row.cells) for row in (heading, *typical))
-    return CsvLayout(separator, heading.cells, units, start, width, numeric, timed)
+    return CsvLayout(separator, heading.cells, units, start, width, numeric, timed, labels)
 
 
-def _rows(lines: list[str], separator: str, settings: Settings) -> list[Row]:
+def _rows(
+    lines: list[str], separator: str, labels: frozenset[str], settings: Settings
+) -> list[Row]:
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
     with suppress(csv.Error):
         for cells in reader:
             check_size(0, len(cells), settings)
-            rows.append(Row(cells, reader.line_num))
+            rows.append(Row(cells, reader.line_num, labels))
     return rows
 
 

@@ -21,7 +21,7 @@ _PIECE = 2**18
 _EMPTY_LINE = re.compile(rb"\n[ \r]*(?=\n)|\n +\Z")
 
 
-def read_csv(body: bytes, settings: Settings) -> Table:
+def read_csv(body: bytes, labels: frozenset[str], settings: Settings) -> Table:
     text = body.removeprefix(codecs.BOM_UTF8)
     if text.endswith((b"\n\n", b"\n\r\n", b"\r")):
         text = text.rstrip(b"\r\n")
@@ -29,7 +29,9 @@ def read_csv(body: bytes, settings: Settings) -> Table:
         text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text = text.rstrip(b"\n")
     lines = _first_lines(text)
-    layout = find_layout([decoded(line, number) for number, line in enumerate(lines, 1)], settings)
+    layout = find_layout(
+        [decoded(line, number) for number, line in enumerate(lines, 1)], labels, settings
+    )
     # The reader sets room aside for every heading in every line, so count before it does.
     check_size(_count(text, b"\n", 0, len(text) - 1) + 1 - layout.start, layout.width, settings)
     padded = f'{layout.separator} "'.encode() in b"".join(lines[layout.start :])
@@ -116,7 +118,13 @@ def _parsed(text: bytes, layout: CsvLayout, start: int) -> pl.DataFrame:
 
 def _comment_prefix(text: bytes, layout: CsvLayout) -> str | None:
     """A column of text may well start with this. Without its space, `#N/A` would."""
-    return "# " if 0 in layout.numeric and b"#" in text else None
+    return (
+        "# "
+        if 0 in layout.numeric
+        and b"#" in text
+        and not any(label.startswith("# ") for label in layout.labels)
+        else None
+    )
 
 
 def _checked_rows(text: bytes, layout: CsvLayout) -> Iterator[list[str]]:

@@ -64,7 +64,8 @@ class Upload(NamedTuple):
             )
         return parse_json(self.unpacked(settings), settings)
 
-    def table(self, settings: Settings) -> Table:
+    def table(self, settings: Settings, labels: frozenset[str] = frozenset()) -> Table:
+        """In CSV, rows are told from titles and units by their numbers, and by these words."""
         media = MEDIA_TYPES.get(self.media_type) or _ALSO_CSV.get(self.media_type)
         if media is None:
             raise Unsupported(
@@ -80,7 +81,9 @@ class Upload(NamedTuple):
             lines = enumerate(body.splitlines(), 1)
             rows = [parse_json(text, settings, n) for n, text in lines if text.strip()]
             return table_from_json(rows, settings)
-        return {CSV: read_csv, PARQUET: read_parquet}.get(media, read_arrow)(body, settings)
+        if media == CSV:
+            return read_csv(body, labels, settings)
+        return (read_parquet if media == PARQUET else read_arrow)(body, settings)
 
 
 def table_from_json(document: Any, settings: Settings) -> Table:

@@ -13,6 +13,7 @@ from service.tables.cells import read_identifiers, read_numbers
 from service.tables.clock import TimeOptions, read_clock
 from service.tables.headings import Headings
 from service.tables.labels import Choice
+from service.tables.names import caseless
 from service.tables.table import Column, Table
 from service.tables.totals import ends_in_total
 
@@ -31,6 +32,7 @@ class Layout:
         self.names = channels + stds + inputs
         # Columns of labels are read too, but stored as the channels that they fill.
         self.choices, self.labels = choices, sum(len(own.labels) for own in choices)
+        self.words = frozenset(caseless(label) for own in choices for label in own.labels)
         self.columns = tuple(own.column for own in choices) + self.names
 
 

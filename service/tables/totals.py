@@ -9,6 +9,7 @@ import polars as pl
 from service.readings import Readings
 from service.tables.csv_layout import CsvLayout, Row
 from service.tables.dates import is_date
+from service.tables.names import caseless
 
 _LABEL = re.compile(
     r"(?:grand )?(?:totals?|totaal|totale|sum|summe|gesamt|average|avg|mean|min|max|minimum"
@@ -41,6 +42,8 @@ def _is_remark(row: Row, before: Row, layout: CsvLayout) -> bool:
     place, first = next((place, cell) for place, cell in enumerate(row.cells) if cell)
     if first == "```":
         return True
+    if caseless(first) in layout.labels:
+        return False
     if _LABEL.match(first):
         undated = any(map(is_date, before.cells)) and not any(map(is_date, row.cells))
         return bool(row.values()) and (place in layout.numeric or undated)

@@ -23,6 +23,7 @@ from estimators.filters.conjugate.statistics import (
 
 # A channel with less than this share of its scatter to itself only repeats the others.
 _REPEATS = 1e-10
+_MOST_TERMS = 100_000
 
 
 @kernel
@@ -87,11 +88,13 @@ def beta_binomial_quantiles(a: Floats, b: Floats, n: Floats, shares: Floats) -> 
     """The least counts that reach two shares, by adding up the probabilities from zero."""
     found = np.empty((len(a), 2))
     for i in range(len(a)):
-        y, log = 0.0, _rising(b[i], n[i]) - _rising(a[i] + b[i], n[i])
+        # The chance of none is the same with these two swapped, and the smaller cancels less.
+        few, many = min(a[i], n[i]), max(a[i], n[i])
+        y, log = 0.0, _rising(b[i], few) - _rising(b[i] + many, few)
         below = math.exp(log)
         for end in range(2):
             # Rounding may leave the sum short of a share near one, so it also stops past the tail.
-            while below < shares[end] and y < n[i] and (below < 0.5 or log > -40):
+            while below < shares[end] and y < min(n[i], _MOST_TERMS) and (below < 0.5 or log > -40):
                 log += math.log((n[i] - y) / (y + 1) * (a[i] + y) / (b[i] + (n[i] - y - 1)))
                 y, below = y + 1, below + math.exp(log)
             found[i, end] = y

@@ -34,7 +34,7 @@ class Model(NamedTuple):
     prior: Floats
     half_life: float  # nanoseconds; infinite for no forgetting
     gate: float
-    first_span: float = math.nan  # the seconds that a rate's first row covers, if that is known
+    first_span: float = math.nan  # the seconds in a step, if the model has one
     single: bool = False  # a future row of categories has one item, and not as many as the last
 
 
@@ -80,3 +80,14 @@ def merge(a: Floats, keep: float, b: Floats, take: float, shifts: Floats) -> Non
         for j in range(i if a.shape[1] > PAIRS else 0):
             product = take * b[i, PAIRS + j] if b.shape[1] > PAIRS else 0.0
             a[i, PAIRS + j] = keep * a[i, PAIRS + j] + product + shift * shifts[j]
+
+
+@kernel
+def posterior_of(model: Model, table: Floats, kept: float, out: Floats, shifts: Floats) -> None:
+    """The prior, with a faded table."""
+    copy(model.prior, out)
+    for i in range(len(out) if model.family == RATE else 0):
+        # Jeffreys' half event fades with the last reading, or it would come to pose as a high rate.
+        if out[i, WEIGHT] == 0 and model.half_life < math.inf:
+            out[i, TOTAL] *= min(kept * max(table[i, WEIGHT] - table[i, TOTAL], 1.0), 1.0)
+    merge(out, 1.0, table, kept, shifts)

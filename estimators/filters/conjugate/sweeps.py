@@ -26,6 +26,7 @@ from estimators.filters.conjugate.statistics import (
     copy,
     fading,
     merge,
+    posterior_of,
 )
 from estimators.filters.conjugate.tallies import (
     FINE,
@@ -78,8 +79,7 @@ def forward(
     shifts, mean, std, gate = work[0], work[1], work[2], model.gate
     for t in range(len(block.times)):
         row, kept = rows[t], fading(model, marks[ANCHOR], block.times[t])
-        copy(model.prior, known)
-        merge(known, 1.0, table, kept, shifts)
+        posterior_of(model, table, kept, known, shifts)
         if model.family == RATE:
             log, flagged = negative_binomial(known, row, sizes[t], gate, mean, std)
         elif model.family == CATEGORIES:
@@ -97,8 +97,7 @@ def forward(
             if not table[i, TOTAL] < 1e305:
                 return t, i, OVERFLOW
         if len(after):
-            copy(model.prior, after[t])
-            merge(after[t], 1.0, table, kept, shifts)
+            posterior_of(model, table, kept, after[t], shifts)
             for i in range(m):
                 trace.expected[t, i], trace.expected_std[t, i] = mean[i], std[i]
     mark(marks, block)
@@ -131,6 +130,5 @@ def posterior(settings: Any, marks: Ints, numbers: Floats, ahead: float) -> Floa
     m, width = model.prior.shape
     known, table = np.empty((m, width)), numbers[TABLE:].reshape((m, width))
     kept = fading(model, marks[ANCHOR], marks[TIME]) * math.exp2(-ahead / model.half_life)
-    copy(model.prior, known)
-    merge(known, 1.0, table, kept, np.empty(m))
+    posterior_of(model, table, kept, known, np.empty(m))
     return known

@@ -42,7 +42,7 @@ def tally_rates(
 ) -> None:
     """A count covers the time since the row before, and counts of one time share that equally.
 
-    A real row looks back past imagined ones.
+    A real row looks back past imagined ones, but not over steps that were missed.
     """
     first, count = 0, len(block.times)
     while first < count:
@@ -56,6 +56,8 @@ def tally_rates(
             for t in range(first, end):
                 y, since = block.values[t, i], real_before if is_real(block, t) else before
                 span = model.first_span if since == NEVER else elapsed(since, time) / 1e9
+                if is_real(block, t) and span >= 1.5 * model.first_span:
+                    span = model.first_span
                 span /= max(sharing, 1)
                 if block.inputs.shape[1]:
                     span = 1.0 if math.isnan(block.inputs[t, 0]) else block.inputs[t, 0]

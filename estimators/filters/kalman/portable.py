@@ -12,20 +12,20 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
 from estimators.filters.kalman.outliers import BY_SENSOR, DOUBT
-from estimators.filters.kalman.setup import Setup, belief_of
+from estimators.filters.kalman.setup import Setup, belief_of, moments_of
 from estimators.filters.linear_model import FOLLOWING, LinearModel
-from estimators.gaussian.belief import HEAD, LIKELIHOOD, MEAN, TALLY, UNKNOWN, UNSCORED, WEIGHTS
+from estimators.gaussian.belief import HEAD, LIKELIHOOD, TALLY, UNKNOWN, UNSCORED
 
 
 def to_names(model: LinearModel, setup: Setup, held: Floats) -> dict[str, Any]:
     n, labels = setup.model.generator.shape[1], model.labels
     parts, sensors = [], {}
     for part, (belief, memory) in enumerate(zip(setup.beliefs, setup.memories, strict=True)):
-        directions = belief[HEAD : HEAD + n, :n] * np.sqrt(belief[WEIGHTS, :n, None])
+        mean, directions = moments_of(belief)
         parts.append(
             {
                 "states": labels.states[part * n : (part + 1) * n],
-                "mean": belief[MEAN, :n].tolist(),
+                "mean": mean.tolist(),
                 "directions": directions.tolist(),
                 "unknown": belief[HEAD + n :][: int(belief[TALLY, UNKNOWN]), :n].tolist(),
                 "unscored": int(belief[TALLY, UNSCORED]),

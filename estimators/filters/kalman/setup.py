@@ -13,7 +13,7 @@ from estimators.filters.kalman import passes
 from estimators.filters.kalman.layout import QUANTITY, RELEASE, SHARE, STD, Model
 from estimators.filters.kalman.outliers import BLUR, MEMORY, VAGUE
 from estimators.filters.linear_model import LinearModel
-from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, UNSCORED
+from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, UNSCORED, WEIGHTS
 from estimators.gaussian.transition import NODES, REACH, TERMS, expand
 from estimators.lanes import LANES
 
@@ -92,6 +92,13 @@ def belief_of(mean: Floats, directions: Floats) -> Floats:
     state[HEAD + n : HEAD + n + count, :n] = np.eye(n)[unknown]
     passes.set_covariance(state, stack([directions])[0], n)
     return state
+
+
+def moments_of(belief: Floats, blur: Floats | None = None) -> tuple[Floats, Floats]:
+    """The mean, and directions of unit weight. `blur` adds a variance to each state."""
+    n = (len(belief) - HEAD) // 2
+    root = belief[HEAD : HEAD + n, :n] * np.sqrt(belief[WEIGHTS, :n, None])
+    return belief[MEAN, :n], root if blur is None else np.vstack((root, np.diag(np.sqrt(blur[:n]))))
 
 
 def set_up(model: LinearModel, unjudged: Flags | None = None, split: bool = True) -> Setup:

@@ -51,6 +51,7 @@ class Confined(Adapter):
                 readings = truncated.interval(
                     trace.expected, trace.expected_std, _FREE, block.level
                 )
+                readings = bands[:, len(self._bounds[0]) :] if len(bands) else readings
                 bands = np.concatenate((states, readings), axis=1)
             mean, std, cov = self._moments(mean, trace.std, trace.cov)
             return trace._replace(mean=mean, std=std, cov=cov, bands=bands)

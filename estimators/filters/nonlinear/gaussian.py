@@ -12,7 +12,7 @@ from estimators.filters.kalman.family import NO_SCORES, Blanks, KalmanFilter
 from estimators.filters.kalman.layout import STD, Model
 from estimators.filters.kalman.outliers import BLUR
 from estimators.filters.kalman.portable import known_only
-from estimators.filters.kalman.setup import GAUSS_LEGENDRE, set_up, stack
+from estimators.filters.kalman.setup import GAUSS_LEGENDRE, moments_of, set_up, stack
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.nonlinear.equations import Equations
@@ -22,7 +22,6 @@ from estimators.filters.nonlinear.sweep import sweep
 from estimators.filters.particles.motion import Motion
 from estimators.filters.particles.noises import Normal
 from estimators.filters.protocol import TIME, Block, Carry, Draw, Trace
-from estimators.gaussian.belief import HEAD, MEAN, WEIGHTS
 
 # A restart must stay within reach of the linearisation, so it is far less vague than a linear one.
 _VAGUE = 10.0
@@ -125,11 +124,18 @@ class NonlinearFilter(KalmanFilter):
         self, carry: Carry, weights: Floats, gaps: Floats, count: int, rng: np.random.Generator
     ) -> Iterator[Draw]:
         (_, (belief,), (memory,)), held = self._opened(carry)
-        n = self._states
-        spreads = np.sqrt(np.append(belief[WEIGHTS, :n], memory[BLUR, :n]))
-        root = np.vstack((belief[HEAD : HEAD + n, :n], np.eye(n))) * spreads[:, None]
-        points = self._motion.scatter(belief[MEAN, :n], root, count, int(rng.integers(2**62)))
+        points = self._motion.scatter(
+            *moments_of(belief, memory[BLUR]), count, int(rng.integers(2**62))
+        )
         return self._motion.futures(points, held, carry.marks.item(TIME), weights, gaps, rng)
+
+    def moved(
+        self, carry: Carry, paths: Floats, since: float, gap: float, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        points = self._motion.moved(
+            paths.T, self._opened(carry)[1], carry.marks.item(TIME), since, gap, rng
+        )
+        return points.T, self._matrices.process_cov * gap
 
     def load(self, saved: dict[str, Any]) -> Carry:
         return super().load(known_only(saved))

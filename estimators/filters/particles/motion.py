@@ -7,11 +7,11 @@ from scipy import special
 
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
-from estimators.filters.nonlinear.equations import OVERDUE, Equations
+from estimators.filters.nonlinear.equations import Equations
 from estimators.filters.particles import paths
 from estimators.filters.particles.noises import MOST_UNIFORMS, Dice, Law
 from estimators.filters.particles.streams import uniforms
-from estimators.filters.protocol import Draw
+from estimators.filters.protocol import Draw, OverdueError
 from estimators.formulas.graph import CONSTANT
 from estimators.lanes import LANES
 
@@ -70,6 +70,31 @@ class Motion:
                 break
         return np.asarray(np.clip(points, low, high))
 
+    def moved(
+        self,
+        points: Floats,
+        held: Floats,
+        time: int,
+        since: float,
+        gap: float,
+        rng: np.random.Generator,
+    ) -> Floats:
+        """Over a gap that begins `since` after a time, in time units or steps. Lost points stay."""
+        equations, count = self._equations, points.shape[1]
+        unit = equations.step / equations.unit if equations.discrete else 1.0
+        length, steps = (unit, int(gap)) if equations.discrete else (gap, 1)
+        if steps * count * self.cost > _PATIENCE:
+            raise OverdueError
+        points = np.ascontiguousarray(np.pad(points, ((0, 0), (0, -count % LANES)), "edge"))
+        logs, fault, key = np.zeros(points.shape[1]), np.zeros(3, np.int64), rng.integers(2**62)
+        times = time / equations.unit + since * unit + length * np.arange(1, steps + 1)
+        done = paths.wander(
+            self.drive, points, logs, held, int(key), times, length, _PATIENCE, fault
+        )
+        if not done or 2 * np.count_nonzero(logs) > len(logs):
+            raise equations.refusal(fault.tolist(), time, np.median(points, axis=1))
+        return points[:, :count]
+
     def futures(
         self,
         points: Floats,
@@ -79,29 +104,11 @@ class Motion:
         gaps: Floats,
         rng: np.random.Generator,
     ) -> Iterator[Draw]:
-        """As a filter's `sample`, from points of equal weight. One that is lost stays put."""
-        equations, count = self._equations, points.shape[1]
-        points = np.ascontiguousarray(np.pad(points, ((0, 0), (0, -count % LANES)), "edge"))
-        logs, fault = np.zeros(points.shape[1]), np.zeros(3, np.int64)
-        now, step = time / equations.unit, equations.step / equations.unit
-        values = weights @ points[:, :count]
+        """As a filter's `sample`, from points of equal weight."""
+        values, since = weights @ points, 0.0
         yield Draw(values, 0.0)
         for gap in gaps.tolist():
-            length, steps = (step, int(gap)) if equations.discrete else (gap, 1)
-            fault[0] = OVERDUE if steps * count * self.cost > _PATIENCE else fault[0]
-            done = fault[0] != OVERDUE and paths.wander(
-                self.drive,
-                points,
-                logs,
-                held,
-                int(rng.integers(2**62)),
-                now + length * np.arange(1, steps + 1),
-                length,
-                _PATIENCE,
-                fault,
-            )
-            if not done or 2 * np.count_nonzero(logs) > len(logs):
-                raise equations.refusal(fault.tolist(), time, points.mean(axis=1))
-            before, values, now = values, weights @ points[:, :count], now + length * steps
+            points = self.moved(points, held, time, since, gap, rng)
+            before, values, since = values, weights @ points, since + gap
             added = float(weights @ self._process_cov @ weights) * gap
             yield Draw(values, min(added, float(np.var(values - before))))

@@ -14,9 +14,8 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
 from estimators.filters.kalman.portable import from_names, known_only
-from estimators.filters.kalman.setup import set_up
+from estimators.filters.kalman.setup import moments_of, set_up
 from estimators.filters.linear_model import LinearModel
-from estimators.gaussian.belief import HEAD, MEAN, WEIGHTS
 
 
 def _text(numbers: Floats) -> str:
@@ -48,9 +47,9 @@ def to_names(
 
 def normal_part(model: LinearModel, saved: dict[str, Any]) -> tuple[Floats, Floats]:
     """The mean and directions of the prior, with whatever was saved under the same names."""
-    n = len(model.prior_mean)
-    (belief,) = from_names(model, set_up(model, split=False), known_only(saved))[0].beliefs
-    return belief[MEAN, :n], belief[HEAD : HEAD + n, :n] * np.sqrt(belief[WEIGHTS, :n, None])
+    return moments_of(
+        from_names(model, set_up(model, split=False), known_only(saved))[0].beliefs[0]
+    )
 
 
 def restore(points: Floats, states: Sequence[str], saved: dict[str, Any]) -> Floats:

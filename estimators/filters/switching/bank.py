@@ -25,6 +25,11 @@ class Gaussian(Filter, Protocol):
     def belief(self, carry: Carry) -> Floats:
         """A view into the carry's numbers, which start with it."""
 
+    def moved(
+        self, carry: Carry, paths: Floats, since: float, gap: float, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Paths after a gap that begins `since` after the carry, and the noise that it adds."""
+
 
 class Mode(NamedTuple):
     filter: Gaussian

@@ -121,20 +121,22 @@ class SwitchingFilter:
     def start(self) -> Carry:
         return self._start
 
-    def _blank(self, time: int, step: int, patience: float = math.inf) -> Block:
+    def _blank(self, time: int, step: int) -> Block:
         labels = self._model.labels
         values, inputs = (np.full((1, len(own)), np.nan) for own in labels[1:])
-        return Block(
-            np.array([time]), values, values[:0], inputs, step, _IMAGINED, patience=patience
-        )
+        return Block(np.array([time]), values, values[:0], inputs, step, _IMAGINED)
 
     def _step(
-        self, marks: Ints, bank: Floats, row: Block, record: Record
+        self, marks: Ints, bank: Floats, row: Block, record: Record, deadline: float
     ) -> tuple[Ints, list[Trace]]:
         """Run every mode over one row, in place."""
         traces = []
         for own, span, _, _ in self._modes:
-            (after, bank[span]), trace = own.run(Carry(marks, bank[span]), row, record)
+            if (left := deadline - monotonic()) < 0:
+                raise OverdueError
+            (after, bank[span]), trace = own.run(
+                Carry(marks, bank[span]), row._replace(patience=left), record
+            )
             traces.append(trace)
         return after, traces
 
@@ -153,8 +155,6 @@ class SwitchingFilter:
         deadline, level = monotonic() + block.patience, max(record, Record.ROWS)
         spanned, transition = 1.0, self._model.transition
         for t, time in enumerate(times.tolist()):
-            if (left := deadline - monotonic()) < 0:
-                raise OverdueError
             if time in sent and len(anchor):
                 bank, anchor, marks[TIME] = anchor.copy(), anchor[:0], since
             elif time not in sent and not len(anchor) and time != marks.item(TIME):
@@ -164,13 +164,11 @@ class SwitchingFilter:
                     spanned, transition = gap, self._chain.over(gap)
                 layout.mix(bank, transition)
                 if end != time:
-                    row = self._blank(end, step, left)
-                    marks, _ = self._step(marks, bank, row, Record.OUTLIERS)
+                    row = self._blank(end, step)
+                    marks, _ = self._step(marks, bank, row, Record.OUTLIERS, deadline)
             at = slice(t, t + 1)
-            row = Block(
-                times[at], values[at], stds[at], inputs[at], step, imagined[at], patience=left
-            )
-            marks, traces = self._step(marks, bank, row, level)
+            row = Block(times[at], values[at], stds[at], inputs[at], step, imagined[at])
+            marks, traces = self._step(marks, bank, row, level, deadline)
             for j, trace in enumerate(traces):
                 expected[at, :, j], spreads[at, :, j] = trace.expected, trace.expected_std
             before[t] = bank[:k]
@@ -223,13 +221,8 @@ class SwitchingFilter:
             return visits(
                 self._chain, np.exp(carry.numbers[: self._k]), weights[-self._k :], gaps, count, rng
             )
-        unit, start = self._model.unit, carry.marks.item(TIME)
-        steps = (
-            (gap, self._blank(start + round(end * unit), unit * self._model.discrete))
-            for gap, end in zip(gaps.tolist(), gaps.cumsum().tolist(), strict=True)
-        )
         own = Carry(carry.marks[:ANCHOR], carry.numbers)
-        return futures(self._layout, self._chain, own, weights, steps, count, rng)
+        return futures(self._layout, self._chain, own, weights, gaps, count, rng)
 
     def save(self, carry: Carry) -> dict[str, Any]:
         """Each mode under its name, beside all of them merged, as a model with no modes saves."""

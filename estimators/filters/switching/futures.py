@@ -4,38 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estimators.arrays import Floats
-from estimators.filters.protocol import TIME, Block, Carry, Draw, Record
-from estimators.filters.switching.bank import Gaussian, Layout
-from estimators.gaussian.belief import HEAD, MEAN, TALLY, UNKNOWN, WEIGHTS
+from estimators.arrays import Floats, Ints
+from estimators.filters.kalman.setup import moments_of
+from estimators.filters.protocol import Carry, Draw
+from estimators.filters.switching.bank import Layout
 from estimators.markov import Chain, drawn
-
-
-def _moments(belief: Floats) -> tuple[Floats, Floats]:
-    """The mean, and directions of unit weight."""
-    n = (len(belief) - HEAD) // 2
-    return belief[MEAN, :n], belief[HEAD : HEAD + n, :n] * np.sqrt(belief[WEIGHTS, :n, None])
-
-
-def _carried(own: Gaussian, carry: Carry, row: Block, paths: Floats) -> tuple[Floats, Floats]:
-    """Where a mode takes each path by the row's time, and the directions of the noise it adds.
-
-    The mode is asked about exactly known states on either side of the paths' mean, and taken as
-    linear between them. For a linear mode that is exact.
-    """
-    exact = Carry(carry.marks, carry.numbers.copy())
-    belief, middle = own.belief(exact), paths.mean(axis=0)
-    belief[WEIGHTS] = belief[TALLY, UNKNOWN] = 0.0
-
-    def after(state: Floats) -> tuple[Floats, Floats]:
-        belief[MEAN, : len(state)] = state
-        return _moments(own.belief(own.run(exact, row, Record.OUTLIERS)[0]))
-
-    apart = paths - middle
-    spread = np.sqrt(np.einsum("ps,ps->s", apart, apart) / len(paths))
-    slopes = np.array([after(middle + h)[0] - after(middle - h)[0] for h in np.diag(spread)])
-    mean, noise = after(middle)
-    return mean + apart @ (slopes / np.where(spread > 0, 2 * spread, 1.0)[:, None]), noise
 
 
 def futures(
@@ -43,38 +16,43 @@ def futures(
     chain: Chain,
     carry: Carry,
     weights: Floats,
-    steps: Iterator[tuple[float, Block]],
+    gaps: Floats,
     count: int,
     rng: np.random.Generator,
 ) -> Iterator[Draw]:
-    """`steps` are gaps, each with an empty row at its end.
+    """As in the filter, a state does not last through a mode that lacks it.
 
-    As in the filter, the states that a path's mode lacks go on as the modes that have them say.
+    A path that comes back from one borrows that state from a path that is in the mode it enters.
     """
-    (n, k), bank, marks = layout.held.shape, carry.numbers, carry.marks.copy()
-    by_state, by_mode = np.zeros(len(layout.angles)), weights[n:]
-    by_state[:n] = weights[:n]
+    (n, k), bank = layout.held.shape, carry.numbers
+    by_state, by_mode = np.append(weights[:n], np.zeros(len(layout.angles) - n)), weights[n:]
+    carries = [mode.carry(carry.marks, bank) for mode in layout.modes]
     modes = drawn(np.exp(bank[None, :k]), np.zeros(count, np.int64), rng)
-    order = [(j, layout.modes[j]) for j in np.argsort(bank[:k], kind="stable").tolist()]
+    paths, roughness, since, pools = np.zeros((count, len(by_state))), np.zeros(count), 0.0, []
+    # The states of the paths in each mode. One that has no path keeps those it last had.
+    for mode, own in zip(layout.modes, carries, strict=True):
+        mean, root = moments_of(mode.filter.belief(own))
+        pools.append(mean + rng.standard_normal((count, len(root))) @ root)
+    lacks = np.array([~np.isin(np.arange(len(by_state)), mode.states) for mode in layout.modes])
 
-    def scattered(moments: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-        """Each path's states from its own mode, else from the likeliest; and its roughness."""
-        paths, variances = np.empty((count, len(by_state))), np.zeros(k)
-        settled = np.zeros(paths.shape, np.bool_)
-        for (j, mode), (mean, noise) in zip(order, moments, strict=True):
-            own, values = mode.states, mean + rng.standard_normal((count, len(noise))) @ noise
-            paths[:, own] = np.where(settled[:, own], paths[:, own], values)
-            settled[:, own] |= (modes == j)[:, None]
-            variances[j] = np.square(noise @ by_state[own]).sum()
-        return paths, variances[modes]
+    def borrow(j: int, rows: Ints) -> None:
+        states, cells = layout.modes[j].states, np.ix_(rows, layout.modes[j].states)
+        values = pools[j][rng.integers(len(pools[j]), size=len(rows))]
+        paths[cells] = np.where(lacks[before[rows]][:, states], values, paths[cells])
 
-    beliefs = [mode.filter.belief(mode.carry(marks, bank)) for _, mode in order]
-    paths = scattered([_moments(belief) for belief in beliefs])[0]
+    before = modes
+    for j, mode in enumerate(layout.modes):
+        paths[np.ix_(modes == j, mode.states)] = pools[j][modes == j]
+    for j in np.argsort(bank[:k], kind="stable").tolist():
+        borrow(j, np.arange(count))
     yield Draw(paths @ by_state + by_mode[modes], 0.0)
-    for gap, row in steps:
-        modes = drawn(chain.over(gap), modes, rng)
-        paths, roughness = scattered(
-            [_carried(m.filter, m.carry(marks, bank), row, paths[:, m.states]) for _, m in order]
-        )
-        marks[TIME] = row.times[0]
-        yield Draw(paths @ by_state + by_mode[modes], roughness)
+    for gap in gaps.tolist():
+        before, modes = modes, drawn(chain.over(gap), modes, rng)
+        for j, mode in enumerate(layout.modes):
+            if len(rows := np.flatnonzero(modes == j)):
+                borrow(j, rows)
+                cells, weight = np.ix_(rows, mode.states), by_state[mode.states]
+                pools[j], noise = mode.filter.moved(carries[j], paths[cells], since, gap, rng)
+                paths[cells], roughness[rows] = pools[j], weight @ noise @ weight
+        since += gap
+        yield Draw(paths @ by_state + by_mode[modes], roughness.copy())
