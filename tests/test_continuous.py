@@ -173,3 +173,94 @@ def test_a_gap_that_would_take_too_long_is_refused_early(client, method, keys):
     assert get(client, "state")["count"] == 1
     # This is slow enough to leave the event loop, and is then done in a thread.
     assert post(client, {"t": 20})["state"]["count"] == 2
+
+
+SCHEDULES = {
+    "where(t % 24 >= 6 and t % 24 < 7, 1, 0)": 7,
+    "(sin(2*pi*t/24) > 0.99)": 7 * 24 * math.acos(0.99) / math.pi,
+    "(abs(t - 100) < 0.25)": 0.5,
+    "exp(-100*(t - 30)^2)": math.sqrt(math.pi) / 10,
+    "max(0, 1 - 10*abs(t - 5*u))": 0.1,
+    "dose(t)": 1,
+}
+
+
+@EVERY
+@pytest.mark.parametrize("formula", SCHEDULES)
+def test_no_pulse_in_time_is_stepped_over(client, method, formula):
+    model = FLOW | {
+        "derivative": {"x": formula},
+        "time_unit": "1h",
+        "method": method,
+        "inputs": ["u"],
+    }
+    model |= {"tables": {"dose": {"x": [0, 50, 51, 52, 60], "y": [0, 0, 1, 0, 0]}}}
+    model |= {"prior": {"mean": 0, "std": 0.01}, "process_std": 0}
+    state = filtered(client, model, [{"t": 0, "u": 9}, {"t": 7 * 86400}])["state"]
+    assert state["mean"]["x"] == pytest.approx(SCHEDULES[formula], abs=2e-3)
+
+
+@EVERY
+def test_a_schedule_is_kept_at_real_dates(client, method):
+    model = FLOW | {"derivative": {"x": "(t % 3600 < 1)"}, "method": method, "process_std": 0}
+    model |= {"prior": {"mean": 0, "std": 0.01}}
+    assert after(client, model, 86400, 1.7e9)["mean"]["x"] == pytest.approx(24, abs=2e-3)
+
+
+@pytest.mark.parametrize("method", ["ekf", "ukf"])
+@pytest.mark.parametrize("rate", ["-x/2", "-0.02*sqrt(x)", "-0.01"])
+def test_a_state_that_rests_on_its_bound_stays_there(serve, method, rate):
+    model = FLOW | {"derivative": {"x": rate}, "bounds": {"x": [0, None]}, "method": method}
+    model |= {"prior": {"mean": 1, "std": 0.1}, "process_std": 0.01}
+    with serve(max_seconds=2) as client:
+        for gap in (1e3, 1e7):
+            # Reflected, the noise keeps these within 0.005 to 0.03 of the bound on average.
+            assert 0.002 < after(client, model, gap)["mean"]["x"] < 0.05
+
+
+@EVERY
+@pytest.mark.parametrize(
+    "keys",
+    [{"derivative": {"x": 0.01}}, {"transition": {"x": "x + 0.01"}, "step": 1}],
+    ids=["flow", "steps"],
+)
+def test_a_state_that_is_driven_into_its_bound_arrives(client, method, keys):
+    model = (
+        FLOW
+        | keys
+        | {"bounds": {"x": [0, 1]}, "prior": {"mean": 0.5, "std": 0.2}, "method": method}
+    )
+    state = after(client, model | {"process_std": 1e-4}, 300)
+    assert 0.995 < state["interval"]["x"][0] <= state["interval"]["x"][1] <= 1
+
+
+@pytest.mark.parametrize("method", ["ekf", "ukf"])
+def test_robertsons_stiff_reactions(serve, method):
+    def rates(_, x):
+        slow, fast, fastest = 0.04 * x[0], 1e4 * x[1] * x[2], 3e7 * x[1] ** 2
+        return [fast - slow, slow - fast - fastest, fastest]
+
+    exact = solve_ivp(rates, (0, 1e6), [1, 0, 0], "Radau", rtol=1e-9, atol=1e-16).y[:, -1]
+    model = FLOW | {
+        "states": [*"abc"],
+        "observation": {"y": "a"},
+        "process_std": 0,
+        "method": method,
+    }
+    model |= {
+        "derivative": {"a": "1e4*b*c - .04*a", "b": ".04*a - 1e4*b*c - 3e7*b^2", "c": "3e7*b^2"}
+    }
+    with serve(max_seconds=2) as client:
+        state = after(client, model | {"prior": {"mean": [1, 0, 0], "std": [1e-3, 0, 0]}}, 1e6)
+    assert_allclose(list(state["mean"].values()), exact, 1e-3)
+
+
+@EVERY
+def test_a_thermostat_slides_along_its_switch(serve, method):
+    model = FLOW | {"derivative": {"x": "(10 - x)/3600 + where(x < 20, 0.01, 0)"}, "method": method}
+    model |= {"particles": 64}
+    with serve(max_seconds=5) as client:
+        state = after(
+            client, model | {"prior": {"mean": 18, "std": 0.5}, "process_std": 0.003}, 7200
+        )
+    assert state["mean"]["x"] == pytest.approx(20, abs=max(2 * state["std"]["x"], 0.01))

@@ -95,3 +95,15 @@ def test_a_formula_that_fails_whatever_the_noise_says_so(client):
     rows = timed(np.arange(20) % 7 * 1.0)
     assert "observation.y" in refused(client.post(f"{S}/measurements", json=rows))
     assert ok(client.get(S))["state"]["count"] == 0
+
+
+def test_a_bad_row_from_before_learning_costs_no_later_ones(client):
+    model = without(WALK, "process_std") | {"inputs": ["u"], "observation": {"y": "x*log(u)"}}
+    create(client, model, {"y": 1})
+    for y in np.random.default_rng(6).normal(size=20):
+        post(client, {"y": y, "u": 3})
+    message = refused(client.post(f"{S}/learn"))
+    assert "At time 1, the formula observation.y" in message
+    assert "can be deleted" in message
+    ok(client.delete(f"{S}/measurements?to=1"), 204)
+    assert get(client, "state")["std"]["x"] > 0

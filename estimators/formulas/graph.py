@@ -104,6 +104,9 @@ class Graph:
                 nodes.append(self.step(Op(op), *(nodes[i] for i in (a, b, c) if i != UNUSED)))
         return nodes[-1]
 
+    def made_of(self, node: int) -> tuple[Op, tuple[int, ...]]:
+        return self._steps[node]
+
     def behind(self, nodes: Iterable[int]) -> list[int]:
         """These nodes and all that they are made from, in order."""
         found, pending = set(), list(nodes)

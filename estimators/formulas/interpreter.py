@@ -104,13 +104,17 @@ def _digamma(x: float) -> float:
 
 
 @inline
-def _looked_up(tables: Floats, x: float, first: int, stop: int, slope: bool) -> float:
+def _looked_up(tables: Floats, x: float, first: int, stop: int, op: int) -> float:
     while stop - first > 1:
         middle = (first + stop) // 2
         first, stop = (middle, stop) if tables[middle, 0] <= x else (first, middle)
+    if op == Op.PIECE:
+        return first
     u, a, b, c = x - tables[first, 0], tables[first, 1], tables[first, 2], tables[first, 3]
     return float(
-        (3 * a * u + 2 * b) * u + c if slope else ((a * u + b) * u + c) * u + tables[first, 4]
+        (3 * a * u + 2 * b) * u + c
+        if op == Op.SLOPE
+        else ((a * u + b) * u + c) * u + tables[first, 4]
     )
 
 
@@ -118,8 +122,8 @@ def _looked_up(tables: Floats, x: float, first: int, stop: int, slope: bool) -> 
 def _single(op: int, a: float, b: float, c: float, tables: Floats) -> float:
     if math.isnan(a) or math.isnan(b):
         return math.nan
-    if op == Op.TABLE or op == Op.SLOPE:
-        return _looked_up(tables, a, int(b), int(c), op == Op.SLOPE)
+    if op == Op.TABLE or op == Op.SLOPE or op == Op.PIECE:
+        return _looked_up(tables, a, int(b), int(c), op)
     if op == Op.POWER:
         return math.pow(a, b)
     if op == Op.MODULO:

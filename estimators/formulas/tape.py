@@ -11,8 +11,8 @@ Op = IntEnum(
     "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL AND OR NOT SIGN MIN MAX "
     "SIN COS TAN ASIN ACOS ATAN ATAN2 SINH COSH TANH EXP LOG LOG10 LGAMMA SQRT "
     "ABS HYPOT CLIP WHERE TABLE "
-    # Only derivatives have these. CHAIN is a·b + c, where a·b is zero if b is.
-    "DIGAMMA SLOPE CHAIN",
+    # No formula has these. CHAIN is a·b + c, where a·b is zero if b is.
+    "DIGAMMA SLOPE PIECE CHAIN",
 )
 UNUSED = -1
 

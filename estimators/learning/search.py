@@ -136,7 +136,7 @@ class _Search:
         """Roughly the best fit with the damping that is given, or with none."""
         self._trial_at = self.trials()
         best = climb(self._trial_at, self._trial_at(start), _ROUGH)
-        if self.plain.formulas:
+        if self.plain.formulas and (best.failure or best.moves or best.flagged > 0.02):
             # A stand-in's scale is rough, and the wrong noise can make formulas lose their way.
             process = np.arange(len(start)) < np.count_nonzero(self._unknown[0])
             for factor in _OTHER_STARTS:

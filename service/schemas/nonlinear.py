@@ -78,6 +78,7 @@ class Nonlinear(EquationKeys, GaussianSpec):
     """Any model, as formulas: in steps (`transition`) or in continuous time (`derivative`)."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [NONLINEAR]})
+    stays_known = True
     rehearsals = (_SIMPLE, _SIMPLE | {"method": "particle", "process_std": 1, "measurement_std": 1})
 
     kind: Literal["nonlinear"] = Field(description="The kind of model.")

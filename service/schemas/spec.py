@@ -99,6 +99,8 @@ class Spec(Strict):
     predicts_in_place: ClassVar[bool] = False
     # Whether one unchanging reading is nothing unusual.
     may_rest: ClassVar[bool] = False
+    # Whether a state that is determined now is so at any time ahead.
+    stays_known: ClassVar[bool] = False
     # Models that are run at start, and between them call every kernel that the kind adds.
     rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
 

@@ -50,7 +50,6 @@ def predict_crossing(
         raise Invalid("?horizon= must be more than zero.")
     carry = placed(snapshot, now)
     start, estimate = carry.marks.item(TIME), engine.filter.describe(carry)
-    ahead = engine.filter.describe(onward(engine, carry, horizon, 1, budget).carry)
 
     def answer(probability: float, passages: list[float], findings: list[str]) -> Any:
         times = [start + round(after) if after < math.inf else NEVER for after in passages]
@@ -61,10 +60,14 @@ def predict_crossing(
     numeric = place < len(estimate.mean)
     if numeric and sign * (estimate.mean[place] - level) >= 0:
         return answer(1.0, [0.0] * 3, [])
-    if numeric and math.isnan(estimate.std[place] + ahead.std[place]):
-        reason = "The readings do not yet determine where this state is going. Post more."
-        return answer(math.nan, [math.inf] * 3, waiting(snapshot) or [reason])
     unit = (clock.step or SECOND) if clock.discrete else clock.unit
+    # Where a state stays known once it is, a look far ahead may cost more than the answer.
+    ahead = (
+        onward(engine, carry, horizon, 1, budget).carry if not engine.spec.stays_known else carry
+    )
+    if numeric and math.isnan(estimate.std[place] + engine.filter.describe(ahead).std[place]):
+        reason = f"The readings do not determine this state so far ahead. {_SHORTER}, or post more."
+        return answer(math.nan, [math.inf] * 3, waiting(snapshot) or [reason])
     weights, rng = (
         sign * np.eye(len(estimate.mean) + len(engine.names.classes))[place],
         np.random.default_rng(0),

@@ -10,8 +10,8 @@ from service.tables.intake import Layout
 def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     """Of k copies of a row that is stored j times, keep the last k − j. Both go by time.
 
-    Rows are the same if their time, `reading_id` and the model's columns are. Beside a label, another's
-    zero is the same as none, since the model may have gained that one meanwhile.
+    Rows are the same if their time, `reading_id` and the model's columns are. Beside a label,
+    another's zero is the same as none, since the model may have gained that one meanwhile.
     """
     if not len(stored):
         return posted

@@ -27,6 +27,11 @@ from service.tables.times import date_text, seconds_text
 # A late row replays about one chunk, so chunks are sized by cost, in seconds. The least keeps a
 # large model's checkpoints from outweighing its readings by too much.
 _CHUNK_COST, _CHUNK_LEAST, _CHUNK_MOST = 0.005, 256, 2048
+_OLDEST_DATE = 10**17  # in 1973
+
+
+class BadRow(Invalid):
+    """A filter cannot take a row that came with the request."""
 
 
 class Replay(NamedTuple):
@@ -192,11 +197,13 @@ class Engine:
         there = self.clock.instant(rows.times) == error.time
         tags = np.empty(0, np.int64) if rows.tags is None else rows.tags[there]
         numbers = (np.sort(tags[tags >= 0]) + 1).tolist()
-        place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}, " if numbers else ""
-        return Invalid(
-            f"At {place}time {seconds_text(error.time)} ({date_text(error.time)}), "
-            f"{error.reason}. Nothing was changed."
-        )
+        # Numbered rows and short counts of seconds are no dates.
+        time = date_text(error.time) if error.time > _OLDEST_DATE else seconds_text(error.time)
+        if not numbers:
+            advice = "Nothing was changed. That is among the stored readings, which can be deleted."
+            return Invalid(f"At time {time}, {error.reason}. {advice}")
+        place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}"
+        return BadRow(f"At {place}, time {time}, {error.reason}. Nothing was changed.")
 
 
 def _tagged(

@@ -11,9 +11,9 @@ from estimators.learning.search import WINDOW
 from service.errors import Invalid
 from service.readings import EARLIEST, LATEST, Readings, join
 from service.schemas.spec import Lesson
-from service.sessions.budget import Budget, Overdue
+from service.sessions.budget import Budget
 from service.sessions.columns import z_scores
-from service.sessions.engine import Engine, Replay
+from service.sessions.engine import BadRow, Engine, Replay
 from service.sessions.log import Log
 from service.sessions.schedule import Mark, Plan, Schedule
 from service.sessions.snapshot import Snapshot, Source
@@ -208,7 +208,7 @@ def study(
     except Invalid as error:
         # Formulas first run when their noise is learned, and their faults must be heard then.
         untried = snapshot.engine.learned is None and snapshot.engine.window
-        if plan.afresh or (untried and not isinstance(error, Overdue)):
+        if plan.afresh or (untried and isinstance(error, BadRow)):
             raise
         # Nobody asked for this, so a limit must not cost them their readings.
         engine, lengths = snapshot.engine, {}

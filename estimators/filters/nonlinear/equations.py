@@ -8,22 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats
-from estimators.compiled import inline
 from estimators.filters.protocol import DivergedError, OverdueError, RowError
 from estimators.formulas.graph import Graph
 from estimators.formulas.syntax import quoted
-from estimators.formulas.tape import Tape
+from estimators.formulas.tape import Op, Tape
 
 # Why a kernel stopped. It leaves this in a fault, with the row and the state or channel.
 DYNAMICS, OBSERVATION, LIKELIHOOD, RUNAWAY, DIVERGED, OVERDUE, EXACT = range(1, 8)
 # A state past this size has diverged: its square would soon overflow.
 VAST = 1e150
-
-
-@inline
-def overdue(patience: float, work: float, done: float, gap: float) -> bool:
-    """Whether to give up on a gap. Two seconds' work shows the pace well enough to do so early."""
-    return patience < 0 or (work > 2 and work * (gap - done) > patience * done)
 
 
 class Formula(NamedTuple):
@@ -79,8 +72,9 @@ class Equations:
     def upstream(self, formulas: Iterable[Formula]) -> Flags:
         """The states that bear on these formulas, now or later."""
         found, links = self.reads(formulas).any(axis=0), self.reads(self.dynamics)
-        for _ in self.states:
-            found |= found @ links
+        new = found
+        while (new := links[new].any(axis=0) & ~found).any():
+            found |= new
         return np.asarray(found)
 
     def plain(self, channel: str) -> str | None:
@@ -91,6 +85,12 @@ class Equations:
     @cached_property
     def timed(self) -> bool:
         return any("t" in formula.tape.names for formula in self.dynamics)
+
+    @cached_property
+    def cornered(self) -> bool:
+        """Whether the dynamics may change abruptly with the states."""
+        tests = (((f.tape.ops >= Op.LESS) & (f.tape.ops <= Op.SIGN)).any() for f in self.dynamics)
+        return bool(any(tests) or np.isfinite(self.bounds).any())
 
     @cached_property
     def turning(self) -> Flags:

@@ -9,20 +9,20 @@ import math
 
 from estimators.arrays import Floats
 from estimators.compiled import inline, kernel
-from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, overdue
+from estimators.filters.nonlinear.bounds import inside, rest
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY
 from estimators.filters.nonlinear.layout import (
-    INSET,
     Curves,
     Field,
     Room,
-    deviation,
     field_in,
-    inside,
     runaway,
     stop,
 )
-from estimators.filters.nonlinear.linearise import Function, linearise, unsound
+from estimators.filters.nonlinear.linearise import RATES, Function, linearise, unsound
+from estimators.filters.nonlinear.stepping import overdue, slackened
 from estimators.formulas.interpreter import fill
+from estimators.formulas.timetable import next_turn
 from estimators.gaussian.belief import Belief, belief_in, predict_covariance
 from estimators.gaussian.factor import Scratch, copy_factor, deviations
 from estimators.gaussian.rows import add, combine, copy, copy_rows, largest
@@ -31,11 +31,13 @@ from estimators.gaussian.transition import REACH, Dynamics, Transition, expand, 
 # What a step may be off by before it is corrected, as a share of each state's standard deviation.
 TOLERANCE = 1e-3
 # How much the slopes and the noise may change over half a step, as a share.
-_SLOPES, _NOISE = 3e-3, 0.05
+_SLOPES, _NOISE = 1e-2, 0.05
 # Shares of the longest step: one that is taken whatever its error, and one that is hopeless.
 _SHORT, _HOPELESS = 1e-9, 1e-15
 # An awkward number, so that steps do not keep time with a cycle.
 _GROWTH = 4.236
+# A step of more time constants than this is stiff.
+_STIFF = 4.0
 
 
 @kernel
@@ -46,6 +48,7 @@ def _survey(
     belief: Belief,
     field: Field,
     time: float,
+    gap: float,
     noise: Floats,
     n: int,
 ) -> int:
@@ -54,20 +57,14 @@ def _survey(
     for i in range(n if curves.confined else 0):
         belief.mean[i] = inside(belief, curves.bounds, i, n)
     fill(room.moving[function.shared - 2], time, room.moving.shape[1])
-    linearise(function, room.moving, belief, room.vectors[0], local, False, n, n)
+    linearise(function, room.moving, belief, room.vectors[0], local, RATES, n, n)
     copy(field.point, belief.mean, n)
     copy_rows(local.directions[own:], noise, len(noise), n)
     for i in range(n):
         if unsound(local, own, i, n):
             return i
-        edge = curves.bounds[1 if local.value[i] > 0 else 0, i]
-        if local.value[i] != 0 and math.isfinite(edge):
-            reach = min(deviation(belief, i, n), curves.bounds[1, i] - curves.bounds[0, i])
-            if abs(edge - belief.mean[i]) <= 2 * INSET * reach:
-                # The state rests against its bound.
-                local.value[i] = 0.0
-                for j in range(n):
-                    local.slopes[j, i] = 0.0
+    if curves.confined:
+        rest(belief, curves.bounds, field, _SHORT * gap, n)
     return -1
 
 
@@ -122,8 +119,43 @@ def _share(error: float, allowed: float) -> float:
 
 
 @kernel
-def _judge(belief: Belief, trial: Belief, room: Room, noises: int, h: float, n: int) -> float:
-    """The error over what is allowed. Leaves the corrections in `vectors[1]` and `change`."""
+def _damp(room: Room, slopes: Floats, h: float, n: int) -> None:
+    """Divide the corrections by I − J·h/6, since a fast mode forgets what was off long before."""
+    M, fix, change = room.system, room.vectors[1], room.change
+    for i in range(n):
+        for j in range(n):
+            M[i, j] = (i == j) - slopes[j, i] * h / 6
+    for k in range(n):
+        p = k
+        for i in range(k + 1, n):
+            p = i if abs(M[i, k]) > abs(M[p, k]) else p
+        fix[k], fix[p] = fix[p], fix[k]
+        for j in range(n):
+            M[k, j], M[p, j], change[j, k], change[j, p] = (
+                M[p, j],
+                M[k, j],
+                change[j, p],
+                change[j, k],
+            )
+        for i in range(n):
+            # Gauss-Jordan: the pivot's own row is scaled last.
+            row = (k + 1 + i) % n
+            factor = M[row, k] / M[k, k] if row != k else 0.0
+            keep = 1.0 if row != k else 1 / M[k, k]
+            fix[row] = fix[row] * keep - factor * fix[k]
+            for j in range(n):
+                M[row, j] = M[row, j] * keep - factor * M[k, j]
+                change[j, row] = change[j, row] * keep - factor * change[j, k]
+
+
+@kernel
+def _judge(
+    belief: Belief, trial: Belief, room: Room, noises: int, h: float, rough: bool, n: int
+) -> float:
+    """The error over what is allowed. Leaves the corrections in `vectors[1]` and `change`.
+
+    Unless the field is `rough` anyway, a mean far smaller than its spread keeps its own digits.
+    """
     first, middle, last = (
         field_in(room.fields[0], n),
         field_in(room.fields[1], n),
@@ -154,11 +186,15 @@ def _judge(belief: Belief, trial: Belief, room: Room, noises: int, h: float, n: 
             copy(off, last.local.slopes[k], n)
             add(off, J[k], -1.0, n)
             add(change[j], off, A[j, k], n)
+    if h * _pace(middle, n) > _STIFF:
+        _damp(room, J, h, n)
     worst = 0.0
     for i in range(n):
         moved = abs(trial.mean[i] - belief.mean[i])
         size = abs(belief.mean[i]) + moved
-        scale = max(min(size, after[i]), 1e-3 * after[i], 1e-2 * moved, 1e-11 * size)
+        scale = max(
+            after[i] if rough else min(size, after[i]), 1e-3 * after[i], 1e-2 * moved, 1e-11 * size
+        )
         spread = bend = slope = noise = 0.0
         for j in range(n):
             spread += abs(change[j, i]) * before[j]
@@ -212,20 +248,26 @@ def integrate(
     )
     trial, step, own = belief_in(room.trial, n), room.stepper.current, len(function.noises)
     noises, exact = own + len(noise), function.affine and not (curves.timed or curves.confined)
-    failed = _survey(function, curves, room, belief, first, start, noise, n)
-    if failed >= 0:
-        return stop(room, DYNAMICS, failed)
-    # No cycle may hide between the three places at which the first step looks.
-    h = gap if exact else min(gap / _GROWTH if curves.timed else gap, 1 / _pace(first, n))
-    done, longest, work, kind, failed = 0.0, h, 0.0, RUNAWAY, 0
+    done = end = until = h = longest = work = 0.0
+    slack, kind, failed = 1.0, RUNAWAY, -1
     while done < gap:
-        final = 1.1 * h > gap - done
-        h, time, error = gap - done if final else h, start + done, 0.0
+        if done == end:
+            until, end = next_turn(
+                curves.timetable, room.clocks, function.shared - 2, start, done, gap
+            )
+            failed = _survey(function, curves, room, belief, first, start + done, gap, noise, n)
+            if failed >= 0:
+                return stop(room, DYNAMICS, failed)
+            # No cycle may hide between the three places at which the first step looks.
+            h = gap if exact else min(gap / _GROWTH if curves.timed else gap, 1 / _pace(first, n))
+            longest = h
+        wanted, final = h, 1.1 * h > end - done
+        h, time, error = end - done if final else h, start + done, 0.0
         room.patience[0] -= curves.step_cost
         work += curves.step_cost
         if overdue(room.patience[0], work, done, gap):
             return stop(room, OVERDUE, 0)
-        if h < _HOPELESS * max(done, longest):
+        if wanted < _HOPELESS * max(done, longest):
             fastest = largest(first.local.value, n)
             return stop(room, kind, failed) if failed >= 0 else stop(room, RUNAWAY, fastest)
         dynamics = _follow(
@@ -235,9 +277,8 @@ def integrate(
         for stage in range(1, 1 if exact else 3):
             if failed < 0:
                 field = middle if stage == 1 else last
-                failed = _survey(
-                    function, curves, room, trial, field, time + h * stage / 2, noise, n
-                )
+                then = min(time + h * stage / 2, until)
+                failed = _survey(function, curves, room, trial, field, then, gap, noise, n)
             if failed < 0 and stage == 1:
                 dynamics = _follow(trial, belief, middle, noises, h, curves, room, scratch, n)
                 failed = runaway(trial, n)
@@ -248,7 +289,8 @@ def integrate(
             h /= _GROWTH
             continue
         if not exact:
-            error = _judge(belief, trial, room, own, h, n)
+            error = _judge(belief, trial, room, own, h, function.unscented, n) / slack
+            slack = slackened(slack, not error <= 1) if curves.cornered else slack
             # At a jump in a formula, or with no spread to measure by, no step is short enough.
             if not (error <= 1 or (h < _SHORT * longest and h * _pace(first, n) < TOLERANCE)):
                 h *= max(0.8 / error ** (1 / 3), 0.1)
@@ -263,6 +305,6 @@ def integrate(
         predict_covariance(belief, dynamics, step, scratch, n)
         if composes:
             extend(whole, step, room.stepper.spare, scratch, n)
-        done, longest = gap if final else done + h, max(longest, h)
+        done, longest = end if final else done + h, max(longest, h)
         h *= min(0.8 / error ** (1 / 3), _GROWTH) if error <= 1 else _GROWTH
     return True

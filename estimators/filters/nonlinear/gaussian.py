@@ -18,6 +18,7 @@ from estimators.filters.linear_model import LinearModel
 from estimators.filters.nonlinear.equations import Equations
 from estimators.filters.nonlinear.layout import Curves
 from estimators.filters.nonlinear.linearise import function_of
+from estimators.filters.nonlinear.stepping import timetable
 from estimators.filters.nonlinear.sweep import sweep
 from estimators.filters.particles.motion import Motion
 from estimators.filters.particles.noises import Normal
@@ -53,6 +54,8 @@ class Sweep:
             step,
             confined,
             equations.timed,
+            equations.cornered,
+            timetable(equations),
         )[1:]
 
     def adapted(self, model: Model) -> Model:

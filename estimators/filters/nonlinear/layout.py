@@ -1,22 +1,19 @@
 """The arrays that the nonlinear pass reads and writes, beside those of the Kalman filter."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, inline
-from estimators.elementary import wrapped
 from estimators.filters.nonlinear.equations import VAST
 from estimators.filters.nonlinear.linearise import Function, Local, lanes_of
+from estimators.formulas.interpreter import Program, prime
 from estimators.gaussian.belief import HEAD, Belief
 from estimators.gaussian.factor import Factor, new_factor
 from estimators.gaussian.rows import Arena, matrix, new_arena
 from estimators.gaussian.transition import TERMS, Stepper, new_stepper
-
-# A mean is kept this many standard deviations inside its bounds, where a slope may be infinite.
-INSET = 0.05
+from estimators.lanes import LANES
 
 
 class Curves(NamedTuple):
@@ -29,6 +26,8 @@ class Curves(NamedTuple):
     step_cost: float  # seconds
     confined: bool  # some state has a bound, or is an angle
     timed: bool  # the dynamics depend on `t`
+    cornered: bool
+    timetable: Program
 
 
 class Field(NamedTuple):
@@ -41,6 +40,7 @@ class Field(NamedTuple):
 class Room(NamedTuple):
     moving: Floats  # the dynamics' registers
     sensing: Floats  # the observation's
+    clocks: Floats  # the timetable's
     own: Factor  # a discrete step's additive noise
     reading: Floats  # directions, by channel
     vectors: Floats
@@ -49,6 +49,7 @@ class Room(NamedTuple):
     origin: Floats  # the mean before a row
     series: Floats
     change: Floats
+    system: Floats
     stepper: Stepper
     fault: Ints
     patience: Floats  # the seconds that are left
@@ -71,17 +72,26 @@ def _stacked(arena: Arena, count: int, rows: int, n: int) -> Floats:
 
 @allocator
 def new_room(
-    dynamics: Function, sensors: Function, noise: int, discrete: bool, fault: Ints, n: int
+    curves: Curves,
+    dynamics: Function,
+    sensors: Function,
+    noise: int,
+    discrete: bool,
+    fault: Ints,
+    n: int,
 ) -> Room:
     """`noise` is how many directions the additive process noise has."""
     m, terms = len(sensors.leaps), 1 if discrete else TERMS
     rows, seen = _field_rows(dynamics, noise, n), directions_of(sensors, n)
-    arena = new_arena(3 * rows + seen + (terms + 9) * n + 24, max(n, m))
+    arena = new_arena(3 * rows + seen + (terms + 10) * n + 24, max(n, m))
     lanes = lanes_of(dynamics, n), lanes_of(sensors, n)
     registers = new_arena(len(dynamics.start) + len(sensors.start), max(lanes))
+    clocks = np.empty((len(curves.timetable.start) + 1, LANES))
+    prime(curves.timetable, clocks)
     return Room(
         matrix(registers, len(dynamics.start), lanes[0]),
         matrix(registers, len(sensors.start), lanes[1]),
+        clocks,
         new_factor(arena, n),
         matrix(arena, seen, m),
         matrix(arena, 6, n),
@@ -89,6 +99,7 @@ def new_room(
         matrix(arena, HEAD + n, n),
         matrix(arena, 1, n)[0],
         _stacked(arena, terms, n, n),
+        matrix(arena, n, n),
         matrix(arena, n, n),
         new_stepper(arena, n, 1),
         fault,
@@ -105,43 +116,6 @@ def field_in(rows: Floats, n: int) -> Field:
 def stop(room: Room, kind: int, place: int) -> bool:
     room.fault[0], room.fault[2] = kind, place
     return False
-
-
-@inline
-def deviation(belief: Belief, i: int, n: int) -> float:
-    variance = 0.0
-    for k in range(i, n):
-        variance += belief.factor.directions[k, i] ** 2 * belief.factor.weights[k]
-    return math.sqrt(variance)
-
-
-@inline
-def inside(belief: Belief, bounds: Floats, i: int, n: int) -> float:
-    """The nearest place to state i's mean that is well within its bounds."""
-    low, high = bounds[0, i], bounds[1, i]
-    if low == -math.inf and high == math.inf:
-        return float(belief.mean[i])
-    inset = INSET * min(deviation(belief, i, n), high - low)
-    return float(min(max(belief.mean[i], low + inset), high - inset))
-
-
-@inline
-def confine(belief: Belief, curves: Curves, inferred: bool, n: int) -> None:
-    """Bring the mean within its bounds and half a turn.
-
-    Dynamics only stop at a bound. If readings took the state past it, then whatever was `inferred`
-    along with the state comes back too.
-    """
-    U, d = belief.factor
-    for i in range(n if inferred else 0):
-        excess = inside(belief, curves.bounds, i, n) - belief.mean[i]
-        variance = deviation(belief, i, n) ** 2 if excess != 0 else 0.0
-        for k in range(i, n if variance > 0 else 0):
-            for j in range(k + 1):
-                belief.mean[j] += U[k, j] * (U[k, i] * d[k] / variance * excess)
-    for i in range(n):
-        mean = inside(belief, curves.bounds, i, n)
-        belief.mean[i] = wrapped(mean) if curves.angles[i] else mean
 
 
 @inline

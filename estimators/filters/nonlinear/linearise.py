@@ -26,6 +26,8 @@ from estimators.lanes import LANES, load, store, total, zeros
 
 _REACH = math.sqrt(3)
 _MOST_RETREATS = 24
+# What formulas give: readings, the next states, or their rates.
+READINGS, STEP, RATES = range(3)
 
 
 class Function(NamedTuple):
@@ -141,7 +143,7 @@ def _differences(
     belief: Belief,
     reaches: Floats,
     out: Local,
-    moves: bool,
+    role: int,
     n: int,
     size: int,
 ) -> tuple[int, float]:
@@ -159,7 +161,7 @@ def _differences(
             up, down = row[1 + k] - row[0], row[1 + k + varied] - row[0]
             if function.leaps[j]:
                 # A state that was moved by over half a turn has not leapt.
-                own = reach * belief.factor.directions[k, j] if moves and k < n else 0.0
+                own = reach * belief.factor.directions[k, j] if role == STEP and k < n else 0.0
                 up, down = own + wrapped(up - own), wrapped(down + own) - own
             bend = up + down
             bend = 0.0 if abs(bend) < 8 * EPSILON * (abs(row[0]) + abs(up)) else bend * (1 / 6)
@@ -177,7 +179,7 @@ def _unscented(
     belief: Belief,
     reaches: Floats,
     out: Local,
-    moves: bool,
+    role: int,
     n: int,
     size: int,
 ) -> int:
@@ -186,10 +188,13 @@ def _unscented(
         fill(R[i], belief.mean[i], 2 * varied + 1)
     for k in range(n):
         reaches[k] = _REACH * math.sqrt(belief.factor.weights[k])
+        if role == RATES:
+            # A stiff mode needs its slope even where it has no spread.
+            reaches[k] = max(reaches[k], 1e-9 * abs(belief.mean[k]))
         _place(R, belief, k, reaches[k], varied)
     for _ in range(_MOST_RETREATS):
         execute(function.code, function.tables, R, 2 * varied + 1)
-        count, check = _differences(function, R, belief, reaches, out, moves, n, size)
+        count, check = _differences(function, R, belief, reaches, out, role, n, size)
         if math.isfinite(check) or not _retreat(function, R, belief, reaches, n):
             break
     # The slopes so far are along the belief's directions, which are triangular.
@@ -207,16 +212,13 @@ def linearise(
     belief: Belief,
     room: Floats,
     out: Local,
-    moves: bool,
+    role: int,
     n: int,
     size: int,
 ) -> int:
-    """Of `size` formulas. Returns how many directions `out` has.
-
-    `moves` says that their values are the next states.
-    """
+    """Of `size` formulas. Returns how many directions `out` has."""
     if function.unscented:
-        return _unscented(function, R, belief, room, out, moves, n, size)
+        return _unscented(function, R, belief, room, out, role, n, size)
     return _extended(function, R, belief, out, n, size)
 
 

@@ -4,18 +4,24 @@ It holds their additive noise and prior, and tells learning where to start. No e
 matrices.
 """
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from estimators.arrays import Floats
 from estimators.filters.linear_model import Labels, LinearModel
-from estimators.filters.nonlinear.equations import Equations, Formula
+from estimators.filters.nonlinear.equations import Equations
 from estimators.formulas.interpreter import evaluate
 
 
-def _slopes(equations: Equations, formulas: Sequence[Formula], point: Floats) -> Floats:
+@lru_cache(maxsize=16)
+def _slopes(equations: Equations, moving: bool, point: tuple[float, ...]) -> Floats:
     """By formula, and then by state and noise. Where one matters at all, its slope is not zero."""
+    formulas = (
+        equations.dynamics
+        if moving
+        else [equations.observation[name] for name in equations.channels]
+    )
     varied, shared = (*equations.states, *equations.noises), equations.shared
     n, k = len(equations.states), len(equations.noises)
     graph, names = equations.graph(k + len(varied))
@@ -36,14 +42,14 @@ def stand_in(
     """The model, and by noise the direction in which it moves the states."""
     # The mean itself is often a special place, such as zero.
     n, point = len(mean), np.clip(mean + 0.3 * np.sqrt(cov.diagonal()), *equations.bounds)
-    moving = _slopes(equations, equations.dynamics, point)
+    moving = _slopes(equations, True, tuple(point))
     formulas = [
         equations.observation.get(c) or equations.likelihoods[c] for c in equations.channels
     ]
     plain = np.array([equations.plain(name) is not None for name in equations.channels])
     observation = equations.reads(formulas).astype(np.float64)
     if not equations.likelihoods:
-        observation = _slopes(equations, formulas, point)[:, :n]
+        observation = _slopes(equations, False, tuple(point))[:, :n]
     model = LinearModel(
         moving[:, :n],
         np.zeros((n, len(equations.inputs))),

@@ -34,20 +34,19 @@ from estimators.filters.kalman.readings import (
     unsettled,
 )
 from estimators.filters.kalman.sensing import factor_noise, gather, score, spread_of, take
-from estimators.filters.marks import elapsed, input_at, mark, steps_between
-from estimators.filters.nonlinear.equations import DIVERGED, DYNAMICS, OBSERVATION, OVERDUE, RUNAWAY
-from estimators.filters.nonlinear.flow import integrate
+from estimators.filters.marks import elapsed, mark
+from estimators.filters.nonlinear.bounds import confine, halt
+from estimators.filters.nonlinear.equations import DIVERGED, OBSERVATION
 from estimators.filters.nonlinear.layout import (
     Curves,
     Room,
-    confine,
     directions_of,
-    field_in,
     new_room,
     runaway,
     stop,
 )
 from estimators.filters.nonlinear.linearise import (
+    READINGS,
     Function,
     Local,
     linearise,
@@ -56,130 +55,20 @@ from estimators.filters.nonlinear.linearise import (
     sound,
     unsound,
 )
+from estimators.filters.nonlinear.prediction import predict
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
     LIKELIHOOD,
     Belief,
     belief_in,
-    predict_covariance,
-    stack_prediction,
 )
 from estimators.gaussian.evidence import decorrelate
 from estimators.gaussian.factor import (
-    Factor,
-    Scratch,
-    push_triangular,
-    triangularize,
     triangularize_stack,
 )
 from estimators.gaussian.rows import add, clear, copy, copy_rows, dot
-from estimators.gaussian.transition import Dynamics, Transition, extend, standstill, transition_in
-
-# A formula that overflows on states whose squares are this large has diverged.
-_LARGE = 1e60
-
-
-@kernel
-def _complete(step: Transition, more: Floats, own: Factor, scratch: Scratch, n: int) -> None:
-    """Give a transition its noise as one factor."""
-    for k in range(len(more)):
-        copy(scratch.stack[k], more[k], n)
-        scratch.weights[k] = 1.0
-    push_triangular(scratch, len(more), own, n)
-    triangularize_stack(step.noise, scratch, len(more) + n, n)
-    for i in range(n):
-        step.excess[i] = step.matrix[i, i] - 1
-
-
-@inline
-def _step(
-    function: Function,
-    dynamics: Dynamics,
-    belief: Belief,
-    composes: bool,
-    work: Work,
-    room: Room,
-    n: int,
-) -> bool:
-    """One discrete step, which stays in the work's stepper."""
-    step, scratch = work.stepper.current, work.scratch
-    local = Local(room.vectors[1], step.matrix, field_in(room.fields[0], n).local.directions)
-    count = linearise(function, room.moving, belief, room.vectors[0], local, True, n, n)
-    for i in range(0 if sound(local, count, n, n) else n):
-        if unsound(local, count, i, n):
-            vast = math.isinf(local.value[i]) and dot(belief.mean, belief.mean, n) > _LARGE
-            return stop(room, RUNAWAY if vast else DYNAMICS, i)
-    if composes or dynamics.singular:
-        _complete(step, local.directions[:count], room.own, scratch, n)
-    copy(belief.mean, local.value, n)
-    if dynamics.singular:
-        predict_covariance(belief, dynamics, step, scratch, n)
-    else:
-        stack_prediction(belief, step.matrix, local.directions[:count], room.own, scratch, n)
-        triangularize(belief.factor, scratch, n + count, 2 * n + count, n, False)
-    failed = runaway(belief, n)
-    return failed < 0 or stop(room, RUNAWAY, failed)
-
-
-@inline
-def _predict(
-    function: Function,
-    curves: Curves,
-    dynamics: Dynamics,
-    belief: Belief,
-    held: Floats,
-    block: Block,
-    t: int,
-    before: int,
-    whole: Transition,
-    composes: bool,
-    work: Work,
-    room: Room,
-    n: int,
-) -> bool:
-    """Cross the gap before row t, and hold the inputs given at its time."""
-    now = block.times[t]
-    gap = elapsed(before, now) / curves.unit
-    if not dynamics.discrete and gap > 0:
-        set_known(function, room.moving, held, 0.0, gap, n)
-        start = before / curves.unit
-        if not integrate(
-            function,
-            curves,
-            room,
-            belief,
-            dynamics.noise,
-            start,
-            gap,
-            whole,
-            composes,
-            work.scratch,
-            n,
-        ):
-            return False
-        # The rule for outliers asks what a rate could explain.
-        copy_rows(work.stepper.current.matrix, room.stepper.current.matrix, n, n)
-    steps = steps_between(block, before, now) if dynamics.discrete else 0
-    if steps > 1:
-        room.patience[0] -= steps * curves.step_cost
-        if room.patience[0] < 0:
-            return stop(room, OVERDUE, 0)
-    for left in range(steps - 1, -1, -1):
-        for j in range(0 if left else len(held)):
-            held[j] = input_at(block, t, j, held[j])
-        set_known(
-            function, room.moving, held, (now - left * block.step) / curves.unit, gap / steps, n
-        )
-        if not _step(function, dynamics, belief, composes, work, room, n):
-            return False
-        if composes:
-            extend(whole, work.stepper.current, work.stepper.spare, work.scratch, n)
-        if curves.confined and left:
-            confine(belief, curves, False, n)
-    for j in range(0 if steps else len(held)):
-        held[j] = input_at(block, t, j, held[j])
-    return True
+from estimators.gaussian.transition import standstill, transition_in
 
 
 @inline
@@ -196,7 +85,7 @@ def _expect(
     """Predict the readings. Returns how many directions of noise the formulas add, or −1."""
     by_channel = work.by_channel
     local = Local(by_channel[EXPECTED], work.transposed, room.reading)
-    count = linearise(function, room.sensing, belief, room.vectors[0], local, False, n, m)
+    count = linearise(function, room.sensing, belief, room.vectors[0], local, READINGS, n, m)
     suspect = not sound(local, count, n, m)
     for j in range(m):
         y = by_channel[READING, j]
@@ -262,10 +151,10 @@ def _filter(job: Job, outputs: Outputs, work: Work, room: Room, n: int, m: int) 
             standstill(whole, work.drift, n)
             copy(room.origin, belief.mean, n)
         if curves.confined:
-            confine(belief, curves, True, n)
+            confine(belief, curves, n)
         fresh = now != before
         if fresh:
-            if not _predict(
+            if not predict(
                 moving,
                 curves,
                 dynamics,
@@ -283,7 +172,7 @@ def _filter(job: Job, outputs: Outputs, work: Work, room: Room, n: int, m: int) 
                 return False
             gap = elapsed(before, now) / curves.unit
             if curves.confined:
-                confine(belief, curves, False, n)
+                halt(belief, curves, whole, composes, work.stepper, work.scratch, n)
         if composes:
             # This takes in what bounds and wrapping did to the mean.
             copy(work.drift, belief.mean, n)
@@ -367,7 +256,7 @@ def sweep(
     states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
     memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
     work = new_work(model, max(directions_of(moving, n), directions_of(sensing, n)))
-    room = new_room(moving, sensing, model.noise.shape[1], model.discrete, fault, n)
+    room = new_room(curves, moving, sensing, model.noise.shape[1], model.discrete, fault, n)
     room.patience[0], held_before = block.patience, held.copy()
     kept = len(block.times) if len(later) else 0
     out = trace, new_journal(kept, n, m, kept), scores

@@ -72,8 +72,8 @@ class ParticleFilter:
         stirred = model.process_cov.diagonal() > 0
         stirred |= [bool(equations.noises_in([formula])) for formula in equations.dynamics]
         links = equations.reads(equations.dynamics)
-        for _ in range(n):
-            stirred |= links @ stirred
+        while (new := links[:, stirred].any(axis=1) & ~stirred).any():
+            stirred |= new
         # Half of Silverman's width, as Musso, Oudjane and Le Gland advise where modes may be many.
         still = n - np.count_nonzero(stirred)
         roughness = (4 / (still + 2) / count) ** (1 / (still + 4)) / 2

@@ -8,6 +8,7 @@ from scipy import special
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
 from estimators.filters.nonlinear.equations import Equations
+from estimators.filters.nonlinear.stepping import timetable
 from estimators.filters.particles import paths
 from estimators.filters.particles.noises import MOST_UNIFORMS, Dice, Law
 from estimators.filters.particles.streams import uniforms
@@ -49,11 +50,13 @@ class Motion:
         self.drive = paths.Drive(
             motion,
             shake,
+            timetable(equations),
             dice.count,
             equations.bounds,
             equations.turning,
             equations.discrete,
             equations.timed,
+            equations.cornered,
             steady,
             float(equations.unit),
             self.cost,

@@ -12,10 +12,12 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
-from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST, overdue
+from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST
+from estimators.filters.nonlinear.stepping import overdue, slackened
 from estimators.filters.particles.cloud import TILE, clipped, turned
 from estimators.filters.particles.streams import keyed, roll
 from estimators.formulas.interpreter import Program, execute, fill, prime
+from estimators.formulas.timetable import next_turn
 from estimators.gaussian.rows import matrix, new_arena
 from estimators.lanes import (
     LANES,
@@ -56,11 +58,13 @@ class Drive(NamedTuple):
 
     motion: Program  # the next states, or the rates without noise
     shake: Program  # in continuous time, the noise's rates for unit white noise
+    timetable: Program
     uniforms: int
     bounds: Floats
     angles: Flags
     discrete: bool
     timed: bool
+    cornered: bool
     steady: bool  # the noise's size does not change
     unit: float  # nanoseconds in one of `t` and `dt`
     cost: float  # seconds for a step of one point
@@ -69,6 +73,7 @@ class Drive(NamedTuple):
 class Bench(NamedTuple):
     motion: Floats
     shake: Floats
+    clocks: Floats
     rates: Floats  # by stage, and then the noise's two terms
     alive: Floats  # the weights of a tile, as ones and zeros
     fault: Ints
@@ -82,7 +87,9 @@ def new_bench(drive: Drive, fault: Ints, patience: float) -> Bench:
     prime(drive.shake, shake)
     n, stages = len(drive.angles), 0 if drive.discrete else 9
     rates = aligned(stages * n, TILE).reshape((stages, n, TILE))
-    return Bench(motion, shake, rates, np.zeros(TILE), fault, np.full(1, patience))
+    clocks = aligned(len(drive.timetable.start) + 1, LANES)
+    prime(drive.timetable, clocks)
+    return Bench(motion, shake, clocks, rates, np.zeros(TILE), fault, np.full(1, patience))
 
 
 @allocator
@@ -94,9 +101,9 @@ def aligned(rows: int, width: int) -> Floats:
 def set_known(R: Floats, held: Floats, time: float, gap: float, n: int) -> int:
     """Returns the first register after those."""
     for j in range(len(held)):
-        fill(R[n + j], held[j], TILE)
-    fill(R[n + len(held)], time, TILE)
-    fill(R[n + len(held) + 1], gap, TILE)
+        fill(R[n + j], held[j], R.shape[1])
+    fill(R[n + len(held)], time, R.shape[1])
+    fill(R[n + len(held) + 1], gap, R.shape[1])
     return n + len(held) + 2
 
 
@@ -150,6 +157,7 @@ def _attempt(
     count: int,
     clock: int,
     time: float,
+    until: float,
     h: float,
 ) -> None:
     """Work out each stage's rates, and leave the step's end in the registers of the states."""
@@ -162,7 +170,7 @@ def _attempt(
                     rate = rate + load(rates, (k, i, c)) * _STAGES[stage, k]
                 x = load(points, (i, first + c)) + rate * h
                 store(R, (i, c), clipped(x, drive.bounds[0, i], drive.bounds[1, i]))
-        fill(R[clock], time + _TIMES[stage] * h, count)
+        fill(R[clock], min(time + _TIMES[stage] * h, until), count)
         execute(motion.code, motion.tables, R, count)
         level, tilt = 1 / math.sqrt(h), (2 * _TIMES[stage] - 1) * math.sqrt(3 / h)
         for i in range(len(points)):
@@ -225,11 +233,14 @@ def _flow(
 ) -> float:
     """Take a tile across a gap, trying a step of h first. Returns a good first step, or zero."""
     done, steps, good, longest, work = 0.0, 0, h, _UNTRIED * gap, 0.0
+    until, end, slack = 0.0, 0.0, 1.0
     # The other tiles will take about as long as this one.
     tiles = (points.shape[1] - first) / count
     while done < gap:
-        final = 1.1 * h > gap - done
-        h, time = gap - done if final else h, start + done
+        if done == end:
+            until, end = next_turn(drive.timetable, bench.clocks, own - 2, start, done, gap)
+        wanted, final = h, 1.1 * h > end - done
+        h, time = end - done if final else h, start + done
         bench.patience[0] -= drive.cost * count
         work += drive.cost * count
         if overdue(bench.patience[0] / tiles, work, done, gap):
@@ -243,12 +254,14 @@ def _flow(
                 bench.shake[own : own + drive.uniforms], keyed(key, 2 * steps + term), first, count
             )
             _shaken(drive, bench, bench.rates[7 + term], count)
-        _attempt(drive, bench, points, first, count, own - 2, time, h)
+        _attempt(drive, bench, points, first, count, own - 2, time, until, h)
         if not drive.steady:
             set_states(bench.shake, bench.motion[: len(points)], 0, count)
-            fill(bench.shake[own - 2], time + h, count)
+            fill(bench.shake[own - 2], min(time + h, until), count)
             execute(drive.shake.code, drive.shake.tables, bench.shake, count)
         error, lost = _error(drive, bench, points, first, count, h)
+        error /= slack
+        slack = slackened(slack, error > 1) if drive.cornered else slack
         if (lost and h > _LOST * longest) or (error > 1 and h > _SHORT * longest):
             h *= 0.2 if lost else max(0.85 * error**-0.2, 0.1)
             continue
@@ -257,9 +270,10 @@ def _flow(
                 if not math.isfinite(bench.rates[6, i, k]):
                     bench.motion[i, k] = bench.rates[6, i, k]
             _land(drive, bench.motion[i], i, points, logs, first, count, bench.fault)
-        good = good if steps else min(h * _GROWTH, good)
-        done, steps, longest = gap if final else done + h, steps + 1, max(longest, h)
+        good = good if steps else min(wanted * _GROWTH, good)
+        done, steps, longest = end if final else done + h, steps + 1, max(longest, h)
         h *= min(0.85 * error**-0.2, _GROWTH) if error <= 1 else _GROWTH
+        h = max(h, wanted) if final else h
     return good
 
 
@@ -279,6 +293,7 @@ def move(
     own, h = set_known(bench.motion, held, time, gap, n), gap / _GROWTH if drive.timed else gap
     if not drive.discrete:
         set_known(bench.shake, held, time, gap, n)
+        set_known(bench.clocks, held, time, gap, n)
     for first in range(0, width, TILE):
         count, motion = min(width - first, TILE), drive.motion
         if drive.discrete:
