@@ -20,7 +20,7 @@ from estimators.filters.kalman.layout import STD
 from estimators.filters.kalman.outliers import MOVE
 from estimators.filters.kalman.portable import from_names, known_only
 from estimators.filters.kalman.setup import set_up, stack
-from estimators.filters.protocol import NEVER, Block, Carry, RowError
+from estimators.filters.protocol import NEVER, Block, Carry, OverdueError, RowError
 from estimators.filters.traces import NO_MATRICES, bare_trace
 from estimators.gaussian.belief import WEIGHTS
 from estimators.learning.template import Noise, Template
@@ -132,6 +132,7 @@ class Likelihood:
             setup, held = from_names(filled, setup, known_only(saved))
         single, beliefs, memories = setup
         self._formulas, self._time = template.formulas, NEVER if saved is None else saved["time"]
+        self._paced = False
         self._inner = slice(len(process) - template.inner, len(process))
         single = self._formulas.adapted(single) if self._formulas else single
         fixed = covariance_root(template.model.process_cov)
@@ -174,7 +175,7 @@ class Likelihood:
         carry, block = Carry(np.array([self._time, 0, NEVER]), numbers), self._block
         if self._formulas is not None:
             try:
-                self._formulas(
+                spent = self._formulas(
                     model,
                     stds[:, self._inner].copy(),
                     carry,
@@ -185,6 +186,13 @@ class Likelihood:
                 )
             except RowError as error:
                 return Trial(variances, math.inf, 0, 0, 0, step, 0, error)
+            except OverdueError:
+                if not self._paced:
+                    raise
+                return Trial(variances, math.inf, 0, 0, 0, step, 0)
+            # Absurd noise can make an equation very slow to follow, and is no use anyway.
+            self._block = block if self._paced else block._replace(patience=10 * spent + 0.01)
+            self._paced = True
         elif passes.run(model[:], *carry, block[:], self._trace[:], NO_MATRICES, scores) >= 0:
             return Trial(variances, math.inf, 0, 0, 0, step, 0)
         by_trial = scores.reshape(len(variances) + 1, -1, *scores.shape[2:])

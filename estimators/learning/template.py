@@ -47,8 +47,11 @@ class Formulas(Protocol):
         trace: Trace,
         later: Floats,
         scores: Floats,
-    ) -> None:
-        """Advance a carry in place, given by part the standard deviations of their own noises."""
+    ) -> float:
+        """Advance a carry in place, given by part the standard deviations of their own noises.
+
+        Returns how much of the block's patience that took.
+        """
 
 
 class Template(NamedTuple):

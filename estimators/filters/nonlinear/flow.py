@@ -20,7 +20,7 @@ from estimators.filters.nonlinear.layout import (
     stop,
 )
 from estimators.filters.nonlinear.linearise import RATES, Function, linearise, unsound
-from estimators.filters.nonlinear.stepping import overdue, slackened
+from estimators.filters.nonlinear.stepping import overdue
 from estimators.formulas.interpreter import fill
 from estimators.formulas.timetable import next_turn
 from estimators.gaussian.belief import Belief, belief_in, predict_covariance
@@ -38,6 +38,7 @@ _SHORT, _HOPELESS = 1e-9, 1e-15
 _GROWTH = 4.236
 # A step of more time constants than this is stiff.
 _STIFF = 4.0
+_MOST_SLACK = 300.0
 
 
 @kernel
@@ -226,6 +227,16 @@ def _pace(field: Field, n: int) -> float:
     return math.sqrt(square)
 
 
+@inline
+def _slackened(slack: float, rejected: bool) -> float:
+    """What the tolerances are multiplied by, where formulas have corners.
+
+    A state that slides along a switch crosses it at every step, and its errors do not add up. Steps
+    then keep failing, as they seldom do otherwise.
+    """
+    return min(slack * 1.2, _MOST_SLACK) if rejected else max(slack * 0.97, 1.0)
+
+
 @kernel
 def integrate(
     function: Function,
@@ -289,8 +300,8 @@ def integrate(
             h /= _GROWTH
             continue
         if not exact:
-            error = _judge(belief, trial, room, own, h, function.unscented, n) / slack
-            slack = slackened(slack, not error <= 1) if curves.cornered else slack
+            error = _judge(belief, trial, room, own, h, function.unscented or slack > 1, n) / slack
+            slack = _slackened(slack, not error <= 1) if curves.cornered else slack
             # At a jump in a formula, or with no spread to measure by, no step is short enough.
             if not (error <= 1 or (h < _SHORT * longest and h * _pace(first, n) < TOLERANCE)):
                 h *= max(0.8 / error ** (1 / 3), 0.1)

@@ -1,5 +1,6 @@
 """The extended and unscented filters and smoothers."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -79,11 +80,13 @@ class Sweep:
         trace: Trace,
         later: Floats,
         scores: Floats,
-    ) -> None:
+    ) -> float:
         formulas, fault = ((stds, *self._curves), *self._functions), np.zeros(3, np.int64)
-        if not sweep(model[:], formulas, *carry, block[:], trace[:], later, scores, fault):
+        spent = sweep(model[:], formulas, *carry, block[:], trace[:], later, scores, fault)
+        if math.isnan(spent):
             mean = carry.numbers[: len(self.equations.states)]
             raise self.equations.refusal(fault.tolist(), block.times.item(fault[1]), mean)
+        return spent
 
 
 def following(equations: Equations, model: LinearModel) -> LinearFilter:

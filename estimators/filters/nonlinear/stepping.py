@@ -5,8 +5,6 @@ from estimators.filters.nonlinear.equations import Equations
 from estimators.formulas.interpreter import Program
 from estimators.formulas.timetable import courses
 
-_MOST_SLACK = 300.0
-
 
 def timetable(equations: Equations) -> Program:
     """For `next_turn`. Its variables are those that every program starts with."""
@@ -21,13 +19,3 @@ def timetable(equations: Equations) -> Program:
 def overdue(patience: float, work: float, done: float, gap: float) -> bool:
     """Whether to give up on a gap. Two seconds' work shows the pace well enough to do so early."""
     return patience < 0 or (work > 2 and work * (gap - done) > patience * done)
-
-
-@inline
-def slackened(slack: float, rejected: bool) -> float:
-    """What the tolerances are multiplied by, where formulas have corners.
-
-    A state that slides along a switch crosses it at every step, and its errors do not add up. Steps
-    then keep failing, as they seldom do otherwise.
-    """
-    return min(slack * 1.2, _MOST_SLACK) if rejected else max(slack * 0.97, 1.0)

@@ -247,8 +247,8 @@ def sweep(
     later: Floats,
     scores: Floats,
     fault: Ints,
-) -> bool:
-    """As the linear filter's `run`. Says whether all went well, or else fills in the fault."""
+) -> float:
+    """As the linear filter's `run`. Returns the patience that it spent, or NaN with a fault."""
     model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
     curves, moving, sensing = Curves(*formulas[0]), Function(*formulas[1]), Function(*formulas[2])
     (parts, n, width), m = model.generator.shape, model.channels.shape[1]
@@ -257,7 +257,8 @@ def sweep(
     memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
     work = new_work(model, max(directions_of(moving, n), directions_of(sensing, n)))
     room = new_room(curves, moving, sensing, model.noise.shape[1], model.discrete, fault, n)
-    room.patience[0], held_before = block.patience, held.copy()
+    patience, held_before = min(block.patience, 1e6), held.copy()
+    room.patience[0] = patience
     kept = len(block.times) if len(later) else 0
     out = trace, new_journal(kept, n, m, kept), scores
     for part in range(parts):
@@ -273,8 +274,8 @@ def sweep(
             done = _filter(job, out, work, room, n, m)
         copy_rows(states[part], work.state, HEAD + n, n)
         if not done:
-            return False
+            return math.nan
         if len(later):
             smooth_part(model, part, later[part], memories[part, BLUR], trace, out[1], work)
     mark(marks, block)
-    return True
+    return float(patience - room.patience[0])

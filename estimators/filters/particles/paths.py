@@ -13,7 +13,7 @@ import numpy as np
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST
-from estimators.filters.nonlinear.stepping import overdue, slackened
+from estimators.filters.nonlinear.stepping import overdue
 from estimators.filters.particles.cloud import TILE, clipped, turned
 from estimators.filters.particles.streams import keyed, roll
 from estimators.formulas.interpreter import Program, execute, fill, prime
@@ -45,8 +45,9 @@ _STAGES = np.array(
     ]
 )
 _ERROR = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
-# Shares of the points' spread: the error in a step, and what a change in the noise's size may do.
-_TOLERANCE, _NOISE = 2e-4, 0.02
+# Shares of the points' spread: the mean error in a step, the same where some point is always at a
+# corner, and what a change in the noise's size may do.
+_TOLERANCE, _CORNERED, _NOISE = 1e-4, 2e-3, 0.02
 # Shares of the longest step: that at which a point is given up, and one that is taken regardless.
 _LOST, _SHORT = 1e-3, 1e-9
 _UNTRIED = 1e-9  # the share of the gap that stands for the longest step at first
@@ -185,15 +186,9 @@ def _error(
 ) -> tuple[float, bool]:
     """The error over what is allowed, and whether a living point has none to tell."""
     R, rates, alive, worst, lost = bench.motion, bench.rates, bench.alive[:count], 0.0, zeros()
+    usual = _CORNERED if drive.cornered else _TOLERANCE
     for i in range(len(points)):
-        sums, squares, errors, moves, changes, many = (
-            zeros(),
-            zeros(),
-            zeros(),
-            zeros(),
-            zeros(),
-            zeros(),
-        )
+        sums = squares = errors = peaks = moves = changes = many = zeros()
         centre = points[i, first + np.argmax(alive)]
         for c in range(0, count, LANES):
             error, x = zeros(), load(R, (i, c))
@@ -205,7 +200,8 @@ def _error(
             d = if_equal(sound, 0.0, 0.0, x - centre)
             move = if_equal(sound, 0.0, 0.0, absolute(x - load(points, (i, first + c))))
             sums, squares, moves = sums + d, squares + d * d, moves + move
-            errors = if_equal(sound, 0.0, errors, if_below(errors, error, error, errors))
+            error = if_equal(sound, 0.0, 0.0, error)
+            errors, peaks = errors + error, if_below(peaks, error, error, peaks)
             if not drive.steady:
                 change = load(bench.shake, (drive.shake.outputs[i], c)) - load(rates, (8, i, c))
                 changes = changes + if_below(absolute(change), sound * VAST, change * change, 0.0)
@@ -213,7 +209,12 @@ def _error(
         width = math.sqrt(max(total(squares) / size - (total(sums) / size) ** 2, 0.0))
         width = max(width, 1e-2 * total(moves) / size, 1e-11 * abs(centre), 1e-300)
         noise = math.sqrt(h * total(changes) / size) / (_NOISE * width)
-        worst = max(worst, greatest(errors) / (_TOLERANCE * width), noise**5)
+        worst = max(
+            worst,
+            total(errors) / size / (usual * width),
+            greatest(peaks) / (30 * usual * width),
+            noise**5,
+        )
     return worst, total(lost) > 0
 
 
@@ -233,7 +234,7 @@ def _flow(
 ) -> float:
     """Take a tile across a gap, trying a step of h first. Returns a good first step, or zero."""
     done, steps, good, longest, work = 0.0, 0, h, _UNTRIED * gap, 0.0
-    until, end, slack = 0.0, 0.0, 1.0
+    until = end = 0.0
     # The other tiles will take about as long as this one.
     tiles = (points.shape[1] - first) / count
     while done < gap:
@@ -260,8 +261,6 @@ def _flow(
             fill(bench.shake[own - 2], min(time + h, until), count)
             execute(drive.shake.code, drive.shake.tables, bench.shake, count)
         error, lost = _error(drive, bench, points, first, count, h)
-        error /= slack
-        slack = slackened(slack, error > 1) if drive.cornered else slack
         if (lost and h > _LOST * longest) or (error > 1 and h > _SHORT * longest):
             h *= 0.2 if lost else max(0.85 * error**-0.2, 0.1)
             continue
