@@ -4,6 +4,7 @@ Estimand keeps each row's mean, covariance, expected readings and the likelihood
 outlier flag. The peers get Jacobians by hand or from JAX, and keep that much or less.
 """
 
+import json
 import math
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Problem(NamedTuple):
     start: list
     process: list
     sensors: list
+    targets: tuple = (5, 50)
 
 
 def turn_slopes(px, py, v, a, w):
@@ -50,6 +52,22 @@ def radar_slopes(px, py, v, a, _):
     along, across = (px * c + py * s) / r, (py * c - px * s) / r
     by_rate = [v * across * py / r**2, -v * across * px / r**2, along, v * across, 0]
     return [[px / r, py / r, 0, 0, 0], [-py / r**2, px / r**2, 0, 0, 0], by_rate]
+
+
+RING = 20
+
+
+def ring(_, *x):
+    """A step of Lorenz's 1996 model of weather round a circle of latitude."""
+    return [x[i] + 0.01 * ((x[i + 1 - RING] - x[i - 2]) * x[i - 1] - x[i] + 8) for i in range(RING)]
+
+
+def ring_slopes(*x):
+    x, eye = np.array(x), np.eye(RING)
+    ahead, behind, far = (np.roll(eye, shift, 1) for shift in (1, -1, -2))
+    return 0.99 * eye + 0.01 * (
+        (behind @ x)[:, None] * (ahead - far) + ((ahead - far) @ x)[:, None] * behind
+    )
 
 
 PROBLEMS = {
@@ -94,6 +112,22 @@ PROBLEMS = {
         [100, 0, 5, 0, 0.5],
         [0.01, 0.01, 0.01, 0.002, 0.0005],
         [0.3, 0.01, 0.3],
+    ),
+    "ring of 20": Problem(
+        {
+            f"x{i}": f"x{i} + 0.01*((x{(i + 1) % RING} - x{(i - 2) % RING})*x{(i - 1) % RING} - "
+            f"x{i} + 8)"
+            for i in range(RING)
+        },
+        {f"y{i}": f"x{i}" for i in range(0, RING, 2)},
+        ring,
+        lambda _, *x: x[::2],
+        ring_slopes,
+        lambda *x: np.eye(RING)[::2],
+        [*range(RING // 2)] * 2,
+        [0.02] * RING,
+        [0.2] * (RING // 2),
+        (2, 2),
     ),
 }
 
@@ -205,7 +239,9 @@ def gaussian_steps():
                     abs(means - trace.mean[: len(means)]) / trace.std[: len(means)]
                 ).mean() < 0.05
             cost, *theirs = quickest(ours, *peers) / [ROWS, ROWS, FILTERPY_ROWS] * 1e9
-            for peer, taken, target in zip(("dynamax", "FilterPy"), theirs, (5, 50), strict=True):
+            for peer, taken, target in zip(
+                ("dynamax", "FilterPy"), theirs, problem.targets, strict=True
+            ):
                 yield Result(
                     f"{method.upper()} step, {name}",
                     f"{cost:,.0f} ns",
@@ -260,7 +296,7 @@ def particle_steps():
             yield Result(what, f"{cost:.1f} ns", f"particles {taken:.1f}", taken / cost, 2)
 
 
-def creation(folder):
+def through_http(folder):
     with TestClient(
         create_app(Settings(store=folder / "formulas.db")), base_url="http://localhost"
     ) as client:
@@ -284,9 +320,28 @@ def creation(folder):
                 0.05 / max(taken),
                 1,
             )
+        problem = PROBLEMS["tracker"]
+        y = simulated(problem)
+        table = "\n".join([",".join(problem.observation), *(f"{a},{b},{c}" for a, b, c in y)])
+        for method in ("ekf", "ukf"):
+            files = {
+                "spec": (None, json.dumps(model_of(problem, method))),
+                "data": ("a.csv", table),
+            }
+
+            def call(files=files):
+                client.post("/v1/filter?format=csv", files=files).raise_for_status()
+
+            cost, taken = (
+                quickest(call, with_filterpy(problem, method, y)) / [ROWS, FILTERPY_ROWS] * 1e9
+            )
+            what = f"{method.upper()} row through /v1/filter, CSV in and out, tracker"
+            yield Result(
+                what, f"{cost:,.0f} ns", f"FilterPy in memory {taken:,.0f}", taken / cost, 2
+            )
 
 
 def measure(folder):
     yield from gaussian_steps()
     yield from particle_steps()
-    yield from creation(folder)
+    yield from through_http(folder)

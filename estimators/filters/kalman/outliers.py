@@ -234,7 +234,7 @@ def _loosen(work: Work, sensors: Sensors, j: int, strikes: float, moved: bool, n
         if release == BY_GAP and strikes >= 1 and variance[i] > 0:
             effect = dot(work.stepper.current.matrix[i], h, n) if moved else 0.0
             if effect != 0:
-                kick = min((miss / effect) ** 2, VAGUE**2 * surprise * variance[i])
+                kick = min((miss / effect) ** 2, sensors.vague**2 * surprise * variance[i])
         elif release == BY_LEVEL and strikes >= 2:
             kick = 100 * miss * miss
         work.kick[i] = min(max(work.kick[i], kick), WIDEST)
