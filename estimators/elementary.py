@@ -58,7 +58,8 @@ def log(x: Lanes) -> Lanes:
     m, k = mantissa(x), biased_exponent(x) - BIASED
     m, k = if_below(m, math.sqrt(2), m, m * 0.5), if_below(m, math.sqrt(2), k, k + 1.0)
     s = (m - 1.0) / (m + 1.0)
-    value = k * _LOG_TWO[0] + (_series(_ATANH, s * s) * s * s * s + s) * 2.0
+    rest = (_series(_ATANH, s * s) * s * s * s + s) * 2.0
+    value = fused(k, _LOG_TWO[0], fused(k, _LOG_TWO[1], rest))
     return if_below(1e-307, x, if_below(x, np.inf, value, np.nan), np.nan)
 
 

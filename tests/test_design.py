@@ -136,7 +136,7 @@ def test_the_count_is_exact_at_the_limit():
         ({"inputs": [f"x{i}" for i in range(70)], "degree": 70}, "over the limit of 5,000"),
         ({"fourier": {"t": {"period": 1, "harmonics": 10**18}}}, "over the limit of 5,000"),
         ({"terms": ["x+" * 1000 + "x"]}, "over the limit of 2,000"),
-        ({"terms": ["ln(x)"]}, "is not a formula: 'ln' is not a function"),
+        ({"terms": ["ln(x)"]}, "is not a formula: 'ln' at character 1 is not a function"),
         ({"terms": ["x" * 201]}, "1 to 200"),
         ({"terms": ["x +\n1"]}, "one line"),
         ({"inputs": ["pi"], "terms": ["pi^2"]}, "Rename the column"),
