@@ -40,9 +40,10 @@ def test_a_static_session_is_the_batch_posterior_in_any_order(client, seed, orde
         state = post(client, [{"a": a[k], "b": b[k], "y": y[k]} for k in rows])["state"]
     mean, cov = posterior(design, y, 0.5, prior)
     assert state["names"][:6] == ["intercept", "a", "b", "a^2", "a*b", "b^2"]
-    assert [*state["mean"].values()] == pytest.approx(mean, rel=1e-9)
+    # The design's condition number is 2e7, so the last digit of a term moves these by 4e-9.
+    assert [*state["mean"].values()] == pytest.approx(mean, rel=1e-8)
     stds = np.sqrt(cov.diagonal())
-    assert (abs(state["cov"] - cov) < 1e-9 * np.outer(stds, stds)).all()
+    assert (abs(state["cov"] - cov) < 1e-8 * np.outer(stds, stds)).all()
 
 
 def test_the_learned_noise_is_the_residual_standard_error(client):
