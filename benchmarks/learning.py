@@ -14,12 +14,12 @@ from benchmarks import signals, traffic
 from benchmarks.report import Result, seconds
 from benchmarks.signals import LEVEL, TREND
 from benchmarks.volume import MILLION, START, arrow, send
-from estimators.learning.search import WINDOW
 from service.readings import Readings
 from service.schemas.models import parse_spec
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
-from service.sessions.learning import teach
+from service.sessions.learning import Course, teach
+from service.sessions.log import Log
 from service.settings import Settings
 from service.tables.formats import ARROW, CSV
 from tests.server import serving
@@ -88,7 +88,7 @@ def regression(client):
 
     def in_memory():
         budget = Budget(Settings())
-        taught = teach(engine, [readings[-WINDOW - 1 :]], budget)[0]
+        taught = teach(engine, Course(Log(None, 0, readings)), budget)[0]
         taught.replay(taught.filter.start(), [readings], budget)
 
     for what, taken in [

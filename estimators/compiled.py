@@ -7,6 +7,7 @@ An `entry` or `allocator` must therefore never take an array from the result of 
 """
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -46,6 +47,11 @@ def kernel(function: Function) -> Function:
     """A function that only other kernels call, and that allocates nothing."""
     # Left out, `forceinline` would be inherited from whichever caller is compiled first.
     return _compile(function, _nrt=False, **_CALLEE, forceinline=False)
+
+
+def apart(function: Function) -> Function:
+    """An `inline` function as a `kernel`."""
+    return kernel(cast(Function, inspect.unwrap(function)))
 
 
 def allocator(function: Function) -> Function:

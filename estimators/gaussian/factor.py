@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from estimators.arrays import Floats
-from estimators.compiled import allocator, inline, kernel
+from estimators.compiled import allocator, apart, inline
 from estimators.gaussian.rows import ROUNDING, Arena, blend, clear, copy, matrix
 from estimators.lanes import LANES, load, store, zeros
 
@@ -123,8 +123,8 @@ def variances(out: Floats, directions: Floats, weights: Floats, count: int, n: i
         store(out, c, sums)
 
 
-@kernel
-def triangularize_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
+@inline
+def _reduce_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
     """Reduce stacked directions whose sum may be singular, so that zero variances stay zero.
 
     On entry `scratch.floor` holds the variance each coordinate would have if nothing had
@@ -140,11 +140,15 @@ def triangularize_singular(out: Factor, scratch: Scratch, count: int, n: int) ->
     triangularize(out, scratch, count, count, n, True)
 
 
-@kernel
-def triangularize_stack(out: Factor, scratch: Scratch, count: int, n: int) -> None:
+@inline
+def reduce_stack(out: Factor, scratch: Scratch, count: int, n: int) -> None:
     """Reduce stacked directions, taking the rounding scale from the stack itself."""
     variances(scratch.floor, scratch.stack, scratch.weights, count, n)
-    triangularize_singular(out, scratch, count, n)
+    _reduce_singular(out, scratch, count, n)
+
+
+# The same as functions of their own, for callers that gain nothing from knowing the sizes.
+triangularize_singular, triangularize_stack = apart(_reduce_singular), apart(reduce_stack)
 
 
 @inline

@@ -16,6 +16,7 @@ from estimators.gaussian.factor import (
     Scratch,
     new_factor,
     push_triangular,
+    reduce_stack,
     transform,
     triangularize_stack,
 )
@@ -156,7 +157,7 @@ def _short_step(
             scale(out.control[j], x, n)
         add(out.control[j], dynamics.control[j], 1.0, n)
         scale(out.control[j], h, n)
-    triangularize_stack(out.noise, scratch, count, n)
+    reduce_stack(out.noise, scratch, count, n)
     _exponential(out, series, x, n)
 
 
@@ -209,7 +210,7 @@ def standstill(out: Transition, added: Floats, n: int) -> None:
         out.noise.weights[i] = added[i]
 
 
-@kernel
+@inline
 def span_gap(stepper: Stepper, dynamics: Dynamics, gap: float, scratch: Scratch, n: int) -> None:
     """Set the current transition to that over `gap` time units, or whole steps."""
     current, unit, spare = stepper
