@@ -1,6 +1,8 @@
 """What sessions promise, for every kind of model: its reference example, and some variants."""
 
+import json
 import random
+from pathlib import Path
 
 import pytest
 
@@ -173,3 +175,15 @@ def test_odd_models_and_rows_never_fail(serve, model):
             assert {answer.status_code for answer in answers} <= {200, 415, 422}
             if rng.random() < 0.1:
                 ok(client.delete(f"{S}/measurements?all=true"), 204)
+
+
+FOLDS = (Path(__file__).parent / "formats" / "folds.jsonl").read_text().splitlines()
+
+
+@pytest.mark.parametrize("line", FOLDS, ids=range(len(FOLDS)))
+def test_folds_that_users_have_stored_still_open(line):
+    """Each line has the estimate that was folded. Add lines, and change none."""
+    model, fold, expected = json.loads(line).values()
+    built = parse_spec(model).build()
+    mean, _, cov, likelihood, extra, _ = built.describe(built.load(fold))
+    assert [*mean, *cov.ravel(), *extra, likelihood] == pytest.approx(expected, abs=1e-12)

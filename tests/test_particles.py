@@ -217,3 +217,12 @@ def test_particles_are_not_written_with_each_reading(serve, tmp_path):
         assert store.execute("SELECT count(*) FROM checkpoints").fetchone() == (1,)
     with serve() as client:
         assert ok(client.get(S))["state"] == states[-1]
+
+
+@pytest.mark.parametrize("method", ["ekf", "ukf", "particle"])
+def test_a_crossing_follows_the_reflection_principle(client, method):
+    model = without(WALK, "transition") | {"derivative": {"x": 0}, "prior": {"mean": 0, "std": 0}}
+    create(client, model | {"method": method}, {"t": 0})
+    answer = get(client, "crossing", above=2, horizon=16)
+    assert answer["probability"] == pytest.approx(2 * stats.norm.sf(0.5), abs=0.025)
+    assert answer["median"] == pytest.approx((2 / stats.norm.isf(0.25)) ** 2, rel=0.1)
