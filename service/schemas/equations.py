@@ -14,7 +14,7 @@ from estimators.formulas.parse import FUNCTIONS, parse
 from service.errors import Invalid, listed, sentence, shown
 from service.schemas import arrays
 from service.schemas.noises import Lookup, RandomVariable
-from service.schemas.spec import Range, spans
+from service.schemas.spec import Range, one_dynamics, spans
 from service.schemas.values import Column, Columns, Number, Strict, must_be
 
 Formulas = dict[Column, Annotated[str | Number, must_be("a formula, such as 'x + v*dt'")]]
@@ -67,11 +67,7 @@ class EquationKeys(Strict):
         return tuple(self.channels or found)
 
     def dynamics(self) -> tuple[str, Formulas]:
-        if self.transition is not None and self.derivative is None:
-            return "transition", self.transition
-        if self.derivative is not None and self.transition is None:
-            return "derivative", self.derivative
-        raise Invalid("Give one of transition (for steps) and derivative (for continuous time).")
+        return one_dynamics(self.transition, self.derivative)
 
     def texts(self) -> Iterable[tuple[str, str]]:
         """Each formula, after its place in the model."""

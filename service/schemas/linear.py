@@ -19,7 +19,7 @@ from service.errors import Invalid, listed
 from service.schemas import arrays
 from service.schemas.design import DesignKeys
 from service.schemas.gaussian import GaussianSpec, Unit
-from service.schemas.spec import Names
+from service.schemas.spec import Names, one_dynamics
 from service.schemas.values import Columns, Matrix
 from service.settings import Settings
 
@@ -87,11 +87,7 @@ class Linear(Spelled):
         return self.transition is not None
 
     def _dynamics(self) -> tuple[str, Matrix]:
-        if self.transition is not None and self.derivative is None:
-            return "transition", self.transition
-        if self.derivative is not None and self.transition is None:
-            return "derivative", self.derivative
-        raise Invalid("Give one of transition (for steps) and derivative (for continuous time).")
+        return one_dynamics(self.transition, self.derivative)
 
     def names(self) -> Names:
         def named(given: list[str] | None, letter: str, count: int) -> tuple[str, ...]:

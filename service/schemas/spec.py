@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -24,6 +24,7 @@ _LONGEST_STEP = 500 * DAY
 # The extra that holds a class, by its place. Answers show the class's name.
 LIKELIEST = "most_likely"
 
+Given = TypeVar("Given")
 Range = Annotated[
     tuple[Number | None, Number | None], must_be("[lowest, highest], with null for no bound")
 ]
@@ -76,6 +77,15 @@ class Lesson(NamedTuple):
 def length_of(duration: Duration | None) -> int:
     """In nanoseconds, or zero."""
     return 0 if duration is None else parse_duration(duration)[0]
+
+
+def one_dynamics(transition: Given | None, derivative: Given | None) -> tuple[str, Given]:
+    """The key that a model gives, and its value."""
+    if transition is not None and derivative is None:
+        return "transition", transition
+    if derivative is not None and transition is None:
+        return "derivative", derivative
+    raise Invalid("Give one of transition (for steps) and derivative (for continuous time).")
 
 
 def check_count(count: int, what: str, settings: Settings) -> None:
