@@ -39,6 +39,12 @@ def matrix(arena: Arena, rows: int, n: int) -> Floats:
     return arena.room[start : arena.used[0]].reshape((rows, padded(n)))
 
 
+@allocator
+def aligned(rows: int, n: int) -> Floats:
+    """Zeros, in an arena of their own."""
+    return matrix(new_arena(rows, n), rows, n)
+
+
 @inline
 def blend(factors: Floats, source: Floats, start: int, stop: int, c: int) -> Lanes:
     """Σ factors[k]·source[k] over start ≤ k < stop, for the lanes from column c."""

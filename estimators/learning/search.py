@@ -98,11 +98,12 @@ class _Search:
         start = np.where(self._unseen, 1.0, start / 10)
         caution = np.full(len(process), _SLIGHT_CAUTION)
         share = 1 if self._subject.live else min(32 / len(self.times), 1)
+        full = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
         if self.plain.formulas:
             # With too little noise, formulas do not only lag: they can lose track for good.
-            caution[:] = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
+            caution[:] = full
         if self._subject.order:
-            caution[0] = max(_CAUTION * share, _SLIGHT_CAUTION / 2)
+            caution[0] = full
             start[1:] /= 1000
         least = np.maximum(given.resolution**2 / 12, (self._sizes * 1e-14) ** 2)
         self._floors = np.concatenate((start[process] * 1e-60, least[sensors])) + 1e-280

@@ -33,9 +33,6 @@ class Noise(NamedTuple):
 class Formulas(Protocol):
     """What runs in place of a model that only stands in."""
 
-    @property
-    def row_cost(self) -> float: ...
-
     def adapted(self, model: Model) -> Model: ...
 
     def __call__(

@@ -160,15 +160,15 @@ class EquationKeys(Strict):
                 )
         if equations.discrete:
             return
-        graph, names = equations.graph(len(moving))
-        own = {name: equations.shared + place for place, name in enumerate(moving)}
+        graph, names = equations.graph(noises=moving)
+        varied = [names[name] for name in moving]
         for formula in equations.dynamics:
             odd = [
                 name
                 for name in equations.noises_in([formula])
                 if self.noises[name].kind != "normal"
             ]
-            if odd or graph.degree([graph.add(formula.tape, names | own)], own.values()) == CURVED:
+            if odd or graph.degree([graph.add(formula.tape, names)], varied) == CURVED:
                 raise Invalid(
                     f"In {formula} a noise is white, so it must be normal, and only be scaled and "
                     "added. For a draw at each step, use transition."

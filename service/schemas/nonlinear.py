@@ -178,7 +178,7 @@ class Nonlinear(EquationKeys, GaussianSpec):
         ) > settings.max_cells:
             raise Invalid(
                 f"The particles would take {cells:,} cells, {settings.beyond('max_cells')}. Use "
-                f"fewer."
+                "fewer."
             )
         if self.outliers == "reject":
             raise Invalid(
@@ -200,9 +200,8 @@ class Nonlinear(EquationKeys, GaussianSpec):
             if variance == 0 and name not in self.log_likelihood and not solvable(equations, name):
                 raise Invalid(
                     f"No particle could match a reading of {shown(name)}. Give it a "
-                    f"measurement_std "
-                    "over zero, a log_likelihood, or a noise of its own that is only scaled and "
-                    "added."
+                    "measurement_std over zero, a log_likelihood, or a noise of its own that is "
+                    "only scaled and added."
                 )
 
     def _stds(self) -> Floats:

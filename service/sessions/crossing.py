@@ -62,10 +62,10 @@ def predict_crossing(
         return answer(1.0, [0.0] * 3, [])
     unit = (clock.step or SECOND) if clock.discrete else clock.unit
     # Where a state stays known once it is, a look far ahead may cost more than the answer.
-    ahead = (
-        onward(engine, carry, horizon, 1, budget).carry if not engine.spec.stays_known else carry
-    )
-    if numeric and math.isnan(estimate.std[place] + engine.filter.describe(ahead).std[place]):
+    ahead = estimate
+    if not engine.spec.stays_known:
+        ahead = engine.filter.describe(onward(engine, carry, horizon, 1, budget).carry)
+    if numeric and math.isnan(estimate.std[place] + ahead.std[place]):
         reason = f"The readings do not determine this state so far ahead. {_SHORTER}, or post more."
         return answer(math.nan, [math.inf] * 3, waiting(snapshot) or [reason])
     weights, rng = (

@@ -16,7 +16,7 @@ from estimators.filters.hidden.emissions import Emissions, expect, weigh
 from estimators.filters.hidden.weights import from_logs, likeliest, multiply, plain, to_log
 from estimators.filters.marks import mark
 from estimators.filters.protocol import LAST_MEASURED, Block, Trace
-from estimators.gaussian.rows import copy, copy_rows, matrix, new_arena
+from estimators.gaussian.rows import aligned, copy, copy_rows
 from estimators.lanes import LANES, if_below, if_equal, load, places, store, store_first
 
 Steps = NDArray[np.uint64]
@@ -41,7 +41,7 @@ def forward(
 ) -> None:
     """Update a carry in place. Of the outputs, those that have no rows are not filled."""
     block, (n, width) = Block(*rows), powers.shape[2:]
-    work, pair = matrix(new_arena(6, width), 6, width), numbers[1:].reshape((2, width))
+    work, pair = aligned(6, width), numbers[1:].reshape((2, width))
     job = (
         Emissions(*sensors),
         powers,
@@ -114,7 +114,7 @@ def _report(weights: Floats, best: int, out: Floats, n: int, width: int) -> None
 def backward(powers: Floats, steps: Steps, kept: Floats, later: Floats, extra: Floats) -> None:
     """Take `later`, the pair for what follows the block, back to the row before the block."""
     n, width = powers.shape[2:]
-    spare = matrix(new_arena(2, width), 2, width)
+    spare = aligned(2, width)
     if width == LANES:
         _backward(powers, steps, kept, later, extra, spare, n, np.int64(LANES).item())
     else:

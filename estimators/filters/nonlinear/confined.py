@@ -48,10 +48,11 @@ class Confined(Adapter):
                 return trace
             if block.level:
                 states = truncated.interval(mean, trace.std, self._bounds, block.level)
-                readings = truncated.interval(
-                    trace.expected, trace.expected_std, _FREE, block.level
+                readings = (
+                    bands[:, len(self._bounds[0]) :]
+                    if len(bands)
+                    else truncated.interval(trace.expected, trace.expected_std, _FREE, block.level)
                 )
-                readings = bands[:, len(self._bounds[0]) :] if len(bands) else readings
                 bands = np.concatenate((states, readings), axis=1)
             mean, std, cov = self._moments(mean, trace.std, trace.cov)
             return trace._replace(mean=mean, std=std, cov=cov, bands=bands)

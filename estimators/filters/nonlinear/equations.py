@@ -52,12 +52,16 @@ class Equations:
         """How many variables every program starts with: the states, the inputs, t and dt."""
         return len(self.states) + len(self.inputs) + 2
 
-    def graph(self, own: int) -> tuple[Graph, dict[str, int]]:
-        """With `own` more variables, and the node of each name. Noises stand at zero."""
-        graph = Graph(self.shared + own, self.tables)
-        names = {name: k for k, name in enumerate((*self.states, *self.inputs, "t", "dt"))}
+    def graph(self, more: int = 0, noises: Sequence[str] = ()) -> tuple[Graph, dict[str, int]]:
+        """A graph and the node of each name.
+
+        The shared variables come first, then these noises, then `more`. Other noises stand at zero.
+        """
+        variables = (*self.states, *self.inputs, "t", "dt", *noises)
+        graph = Graph(len(variables) + more, self.tables)
         numbers = {**dict.fromkeys(self.noises, 0.0), **self.constants}
-        return graph, names | {name: graph.constant(value) for name, value in numbers.items()}
+        names = {name: graph.constant(value) for name, value in numbers.items()}
+        return graph, names | {name: k for k, name in enumerate(variables)}
 
     def noises_in(self, formulas: Iterable[Formula]) -> list[str]:
         used = {name for formula in formulas for name in formula.tape.names}

@@ -57,8 +57,7 @@ def function_of(
 ) -> Function:
     noises, shared = equations.noises_in(formulas), equations.shared
     varied = [*range(len(equations.states)), *range(shared, shared + len(noises))]
-    graph, names = equations.graph(len(noises) + len(varied))
-    names |= {name: shared + k for k, name in enumerate(noises)}
+    graph, names = equations.graph(len(varied), noises)
     nodes = [graph.add(formula.tape, names) for formula in formulas]
     leaps = [angle and graph.jumps(node) for angle, node in zip(angles, nodes, strict=True)]
     # Differences of an affine formula would be its derivatives, with more rounding error.
@@ -89,14 +88,6 @@ def prepare(function: Function, R: Floats, stds: Floats, n: int) -> None:
     for q in range(k if function.unscented else 0):
         R[shared + q, 1 + n + q] = _REACH * stds[function.noises[q]]
         R[shared + q, 1 + n + q + n + k] = -_REACH * stds[function.noises[q]]
-
-
-@inline
-def set_known(function: Function, R: Floats, held: Floats, time: float, gap: float, n: int) -> None:
-    for j in range(len(held)):
-        fill(R[n + j], held[j], R.shape[1])
-    fill(R[function.shared - 2], time, R.shape[1])
-    fill(R[function.shared - 1], gap, R.shape[1])
 
 
 @inline

@@ -23,10 +23,10 @@ from estimators.filters.nonlinear.linearise import (
     Function,
     Local,
     linearise,
-    set_known,
     sound,
     unsound,
 )
+from estimators.filters.nonlinear.stepping import set_known
 from estimators.filters.protocol import Block
 from estimators.gaussian.belief import (
     Belief,
@@ -109,8 +109,8 @@ def predict(
     now = block.times[t]
     gap = elapsed(before, now) / curves.unit
     if not dynamics.discrete and gap > 0:
-        set_known(function, room.moving, held, 0.0, gap, n)
-        set_known(function, room.clocks, held, 0.0, gap, n)
+        set_known(room.moving, held, 0.0, gap, n)
+        set_known(room.clocks, held, 0.0, gap, n)
         start = before / curves.unit
         if not integrate(
             function,
@@ -136,9 +136,7 @@ def predict(
     for left in range(steps - 1, -1, -1):
         for j in range(0 if left else len(held)):
             held[j] = input_at(block, t, j, held[j])
-        set_known(
-            function, room.moving, held, (now - left * block.step) / curves.unit, gap / steps, n
-        )
+        set_known(room.moving, held, (now - left * block.step) / curves.unit, gap / steps, n)
         if not _step(function, dynamics, belief, composes, work, room, n):
             return False
         if composes:

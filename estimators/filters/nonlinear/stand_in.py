@@ -24,8 +24,7 @@ def _slopes(equations: Equations, moving: bool, point: tuple[float, ...]) -> Flo
     )
     varied, shared = (*equations.states, *equations.noises), equations.shared
     n, k = len(equations.states), len(equations.noises)
-    graph, names = equations.graph(k + len(varied))
-    names |= {name: shared + place for place, name in enumerate(equations.noises)}
+    graph, names = equations.graph(len(varied), equations.noises)
     seeds = {names[name]: shared + k + place for place, name in enumerate(varied)}
     program = graph.program(graph.tangents([graph.add(f.tape, names) for f in formulas], seeds))
     gap = equations.step / equations.unit

@@ -1,18 +1,29 @@
-"""What the integrators of beliefs and of particles share."""
+"""What beliefs and particles share as formulas move them."""
 
+from estimators.arrays import Floats
 from estimators.compiled import inline
 from estimators.filters.nonlinear.equations import Equations
-from estimators.formulas.interpreter import Program
+from estimators.formulas.interpreter import Program, fill
 from estimators.formulas.timetable import courses
 
 
 def timetable(equations: Equations) -> Program:
     """For `next_turn`. Its variables are those that every program starts with."""
-    graph, names = equations.graph(len(equations.noises))
-    own = {name: equations.shared + place for place, name in enumerate(equations.noises)}
+    graph, names = equations.graph(noises=equations.noises)
     timed = [f for f in equations.dynamics if "t" in f.tape.names and not equations.discrete]
-    nodes = [graph.add(formula.tape, names | own) for formula in timed]
-    return courses(graph, nodes, names["t"], {*range(len(equations.states)), *own.values()})
+    nodes = [graph.add(formula.tape, names) for formula in timed]
+    varied = {names[name] for name in (*equations.states, *equations.noises)}
+    return courses(graph, nodes, names["t"], varied)
+
+
+@inline
+def set_known(R: Floats, held: Floats, time: float, gap: float, n: int) -> int:
+    """Fill the registers of the inputs, t and dt. Returns the first register after those."""
+    for j in range(len(held)):
+        fill(R[n + j], held[j], R.shape[1])
+    fill(R[n + len(held)], time, R.shape[1])
+    fill(R[n + len(held) + 1], gap, R.shape[1])
+    return n + len(held) + 2
 
 
 @inline

@@ -51,11 +51,11 @@ from estimators.filters.nonlinear.linearise import (
     Local,
     linearise,
     prepare,
-    set_known,
     sound,
     unsound,
 )
 from estimators.filters.nonlinear.prediction import predict
+from estimators.filters.nonlinear.stepping import set_known
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
 from estimators.gaussian.belief import (
     HEAD,
@@ -179,7 +179,7 @@ def _filter(job: Job, outputs: Outputs, work: Work, room: Room, n: int, m: int) 
             for i in range(n):
                 add(work.drift, whole.matrix[i], -room.origin[i], n)
         take(sensors, block, t, work, n, m)
-        set_known(sensing, room.sensing, held, now / curves.unit, gap, n)
+        set_known(room.sensing, held, now / curves.unit, gap, n)
         more = _expect(sensing, curves, belief, sensors, work, room, n, m)
         if more < 0:
             return False

@@ -13,12 +13,12 @@ import numpy as np
 from estimators.arrays import Flags, Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.nonlinear.equations import DYNAMICS, OVERDUE, RUNAWAY, VAST
-from estimators.filters.nonlinear.stepping import overdue
+from estimators.filters.nonlinear.stepping import overdue, set_known
 from estimators.filters.particles.cloud import TILE, clipped, turned
 from estimators.filters.particles.streams import keyed, roll
 from estimators.formulas.interpreter import Program, execute, fill, prime
 from estimators.formulas.timetable import next_turn
-from estimators.gaussian.rows import matrix, new_arena
+from estimators.gaussian.rows import aligned
 from estimators.lanes import (
     LANES,
     absolute,
@@ -91,21 +91,6 @@ def new_bench(drive: Drive, fault: Ints, patience: float) -> Bench:
     clocks = aligned(len(drive.timetable.start) + 1, LANES)
     prime(drive.timetable, clocks)
     return Bench(motion, shake, clocks, rates, np.zeros(TILE), fault, np.full(1, patience))
-
-
-@allocator
-def aligned(rows: int, width: int) -> Floats:
-    return matrix(new_arena(rows, width), rows, width)
-
-
-@inline
-def set_known(R: Floats, held: Floats, time: float, gap: float, n: int) -> int:
-    """Returns the first register after those."""
-    for j in range(len(held)):
-        fill(R[n + j], held[j], R.shape[1])
-    fill(R[n + len(held)], time, R.shape[1])
-    fill(R[n + len(held) + 1], gap, R.shape[1])
-    return n + len(held) + 2
 
 
 @inline

@@ -31,9 +31,9 @@ def solvable(equations: Equations, channel: str) -> str | None:
     formula = equations.observation[channel]
     others = equations.noises_in(f for name, f in equations.observation.items() if name != channel)
     for noise in equations.noises_in([formula]):
-        graph, names = equations.graph(1)
-        node = graph.add(formula.tape, names | {noise: equations.shared})
-        if noise not in others and graph.degree([node], {equations.shared}) == AFFINE:
+        graph, names = equations.graph(noises=[noise])
+        node = graph.add(formula.tape, names)
+        if noise not in others and graph.degree([node], {names[noise]}) == AFFINE:
             return noise
     return None
 

@@ -14,6 +14,7 @@ from estimators.compiled import allocator, entry, inline, kernel
 from estimators.elementary import log, sine, wrapped
 from estimators.filters.marks import elapsed, input_at, mark, steps_between
 from estimators.filters.nonlinear.equations import EXACT, LIKELIHOOD, OBSERVATION, OVERDUE
+from estimators.filters.nonlinear.stepping import set_known
 from estimators.filters.particles.cloud import (
     TILE,
     cholesky,
@@ -29,16 +30,15 @@ from estimators.filters.particles.cloud import (
 from estimators.filters.particles.paths import (
     Bench,
     Drive,
-    aligned,
     move,
     new_bench,
-    set_known,
     set_states,
 )
 from estimators.filters.particles.sensors import Sensing
 from estimators.filters.particles.streams import keyed, roll, uniform
 from estimators.filters.protocol import NEVER, TIME, Block, Trace
 from estimators.formulas.interpreter import execute, fill, prime
+from estimators.gaussian.rows import aligned
 from estimators.lanes import (
     LANES,
     absolute,
