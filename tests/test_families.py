@@ -8,7 +8,7 @@ import pytest
 
 from estimators import compiled
 from service.schemas.models import KINDS, parse_spec
-from tests.calls import CART, S, create, eventually, filtered, get, ok, post
+from tests.calls import CART, S, create, eventually, filtered, get, ok, post, refused
 from tests.nonlinear_models import WALK, without
 from tests.test_contract import ODD
 from tests.test_switching import switching
@@ -106,6 +106,14 @@ def test_every_question_has_an_answer_and_changes_nothing(client, model):
     assert get(client, "diagnostics")["channels"].keys() == set(parse_spec(model).names().channels)
     assert get(client, "state") == state
     assert {len(kernel.signatures) for kernel in compiled.ENTRIES} == {1}
+
+
+@every_model
+def test_nothing_looks_past_the_last_time(client, model):
+    state = create(client, model, readings(random.Random(1), model, 1_700_000_000))["state"]
+    level, far = "&above=1e9" if state["names"] else "", 8_000_000_000
+    for read in (f"state?ahead={far}", f"forecast?every={far}", f"crossing?horizon={far}{level}"):
+        assert "2260" in refused(client.get(f"{S}/{read}"))
 
 
 @every_model

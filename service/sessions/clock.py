@@ -72,8 +72,12 @@ class Clock:
         return length // one * (self.step or SECOND)
 
 
+def check_reach(time: int) -> None:
+    if time > LATEST:
+        raise Invalid("That would reach past the year 2260, the last that times can hold.")
+
+
 def series(start: int, gap: int, count: int) -> Ints:
     """`count` times, `gap` apart, from `start` on."""
-    if start + gap * max(count - 1, 0) > LATEST:
-        raise Invalid("That would reach past the year 2260, the last that times can hold.")
+    check_reach(start + gap * max(count - 1, 0))
     return start + min(gap, LATEST) * np.arange(count)

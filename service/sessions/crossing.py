@@ -12,6 +12,7 @@ from service.errors import Invalid, listed, shown, suggestion
 from service.readings import SECOND
 from service.schemas.queries import CrossingQuery
 from service.sessions.budget import Budget
+from service.sessions.clock import check_reach
 from service.sessions.diagnostics import waiting
 from service.sessions.future import onward, placed
 from service.sessions.past import newest_span
@@ -60,10 +61,11 @@ def predict_crossing(
     numeric = place < len(estimate.mean)
     if numeric and sign * (estimate.mean[place] - level) >= 0:
         return answer(1.0, [0.0] * 3, [])
+    check_reach(start + horizon)
     unit = (clock.step or SECOND) if clock.discrete else clock.unit
     # Where a state stays known once it is, a look far ahead may cost more than the answer.
     ahead = estimate
-    if not engine.spec.stays_known:
+    if numeric and not engine.spec.stays_known:
         ahead = engine.filter.describe(onward(engine, carry, horizon, 1, budget).carry)
     if numeric and math.isnan(estimate.std[place] + ahead.std[place]):
         reason = f"The readings do not determine this state so far ahead. {_SHORTER}, or post more."
