@@ -27,7 +27,7 @@ class _Terms(Protocol):
     def fill(self, out: Floats, values: Floats, earlier: Floats) -> None: ...
 
 
-class _Polynomial(NamedTuple):
+class Polynomial(NamedTuple):
     """The terms of degree two and up. Each is one of the degree below, times an input."""
 
     names: list[str]
@@ -44,7 +44,7 @@ class _Polynomial(NamedTuple):
             start += len(lower)
 
 
-def _polynomial(inputs: Sequence[str], degree: int) -> _Polynomial:
+def polynomial(inputs: Sequence[str], degree: int) -> Polynomial:
     names, degrees = [], []
     # A term is the name of its leading factors, its last input, and that input's power.
     terms = [("", place, 1) for place in range(len(inputs))]
@@ -58,7 +58,7 @@ def _polynomial(inputs: Sequence[str], degree: int) -> _Polynomial:
         below = [head + inputs[j] + (f"^{power}" if power > 1 else "") for head, j, power in terms]
         names += below
         degrees.append((np.array([i for i, _ in pairs]), np.array([j for _, j in pairs])))
-    return _Polynomial(names, len(inputs), degrees)
+    return Polynomial(names, len(inputs), degrees)
 
 
 class _Fourier(NamedTuple):
@@ -139,7 +139,7 @@ class Design:
         def places(columns: Sequence[str]) -> Ints:
             return np.array([place[column] for column in columns], dtype=np.int64)
 
-        derived: list[_Terms] = [_polynomial(inputs, degree)] if inputs and degree > 1 else []
+        derived: list[_Terms] = [polynomial(inputs, degree)] if inputs and degree > 1 else []
         derived += [_fourier(cycle, place[cycle.column]) for cycle in cycles]
         if lagged:
             sources, steps = zip(*lagged, strict=True)

@@ -1,0 +1,118 @@
+"""The exact posterior of a linear fit, under a normal prior in the coefficients' own units."""
+
+import math
+
+import numpy as np
+from scipy import linalg, special
+
+from estimators.arrays import Floats
+from estimators.covariance import correlation_root
+from estimators.fits.linear import LinearFit, Posterior, penalised
+from estimators.fits.reduced import Reduced, Rows, Spectrum
+from estimators.fits.sample import Unfittable
+from estimators.fits.squares import EPSILON, finite
+
+_NODES = 96
+_NEGLIGIBLE = 32.0  # below the greatest log density
+
+
+def _statements(coefficients: Floats, mean: Floats, cov: Floats) -> tuple[Rows, Rows]:
+    """A prior as rows of unit variance, and as rows that hold exactly. NaN in `mean` is flat."""
+    known = ~np.isnan(mean)
+    rows = np.column_stack((finite(coefficients[known]), mean[known]))
+    cov = cov[np.ix_(known, known)]
+    loose = cov.diagonal() > 0
+    soft, exact = rows[:0], rows[~loose]
+    if loose.any():
+        std, root = correlation_root(cov[np.ix_(loose, loose)])
+        scaled = rows[loose] / std[:, None]
+        # Independent priors stay apart, since their rows may differ in size by any factor.
+        soft = (
+            linalg.solve(root.T, scaled) if len(root) == len(std) else linalg.pinv(root.T) @ scaled
+        )
+        exact = np.vstack((exact, linalg.null_space(root).T @ scaled))
+    return Rows(soft[:, :-1], soft[:, -1]), Rows(exact[:, :-1], exact[:, -1])
+
+
+def posterior(reduced: Reduced, mean: Floats, cov: Floats, intercept: bool) -> LinearFit:
+    """Normal if the noise is known. If not, it has the prior dσ/σ, and is integrated over."""
+    soft, exact = _statements(reduced.basis.to_user()[not intercept :], mean, cov)
+    reduced = reduced._replace(exact=reduced.exact.beside(exact))
+    if not math.isnan(std := reduced.sample.std):
+        return penalised(reduced, soft.times(std), intercept)
+    plain = penalised(reduced, Rows.none(reduced.basis.width), intercept)
+    if not (dof := plain.goodness.left):
+        raise Unfittable(
+            "The terms can meet every row exactly, so the rows say nothing of the noise. Give "
+            "measurement_std, more rows, or fewer terms."
+        )
+    if len(soft.sides):
+        return _over_noise(reduced, soft, plain, intercept)
+    return plain._replace(posterior=plain.posterior._replace(inflation=_inflation(dof)))
+
+
+def _inflation(dof: float) -> float:
+    return dof / (dof - 2) if dof > 2 else math.nan
+
+
+def _over_noise(reduced: Reduced, soft: Rows, plain: LinearFit, intercept: bool) -> LinearFit:
+    """A mixture of normals, by the trapezoid rule in log σ, whose error falls exponentially."""
+    sample, dof, n = reduced.sample, plain.goodness.left, reduced.sample.rows
+    floor = EPSILON**2 * max(float(np.sum(reduced.data.sides**2)), 1e-200)
+    unit = max(plain.goodness.rss, floor) / dof  # the variance at a ratio of one
+    spectrum = Spectrum.of(reduced, pull := soft.times(math.sqrt(unit)))
+    solution, seen, pulled, strain = spectrum
+    rss, misfit = max(reduced.rss(solution.mean), floor), np.sum(pull.misses(solution.mean) ** 2)
+
+    def squares(moves: Floats) -> tuple[Floats, Floats]:
+        """The data's and the prior's, after these moves."""
+        work = 2 * moves @ strain
+        return np.maximum(rss - work + moves**2 @ seen, floor), misfit + work + moves**2 @ pulled
+
+    def densities(logs: Floats) -> tuple[Floats, Floats]:
+        """The log of the evidence at each log ratio, and of the posterior but for a constant."""
+        ratios = np.exp(logs)
+        data, prior = squares(spectrum.at(ratios)[1])
+        evidence = spectrum.occam(ratios, n) - plain.goodness.log_stds
+        evidence -= (n * (logs + math.log(math.tau * unit)) + (data / ratios + prior) / unit) / 2
+        return evidence, evidence + spectrum.flat * logs / 2
+
+    farthest = squares(np.where(pulled > 0, -strain / pulled, 0.0))[0]
+    low, high = math.log(dof / n) - 6, math.log(farthest / unit) + 6 + 2 * _NEGLIGIBLE / dof
+    # A prior at odds with the rows can give two peaks, so the first look is a close one.
+    logs = np.linspace(low, high, 16 * _NODES)
+    while True:
+        density = finite(densities(logs)[1])
+        inside = np.flatnonzero(density > density.max() - _NEGLIGIBLE)
+        first, last = max(inside[0] - 1, 0), min(inside[-1] + 1, len(logs) - 1)
+        done = last - first > _NODES // 2 or logs[last] - logs[first] < 1e-6
+        logs = np.linspace(logs[first], logs[last], _NODES)
+        if done:
+            break
+    evidences, density = densities(logs)
+    weights, ratios = special.softmax(density), np.exp(logs)
+    precisions, moves = spectrum.at(ratios)
+    noises = unit * ratios
+    mixture = Posterior(
+        solution,
+        moves,
+        noises[:, None] / precisions,
+        noises * sample.typical**2,
+        weights,
+        math.inf,
+        1.0 if n - spectrum.flat > 2 else math.nan,
+    )
+    # The mode is the mean at the noise that is likeliest for it: expectation-maximisation.
+    data, prior = squares(moves)
+    mode = moves[[np.argmin(n * np.log(data) + prior / unit)]]
+    for _ in range(200):
+        before, mode = mode, spectrum.at(squares(mode)[0] / n / unit)[1]
+        if np.sum((mode - before) ** 2) < 1e-20 * unit:
+            break
+    spent = float(weights @ (seen / precisions).sum(axis=1))
+    return plain._replace(
+        posterior=mixture,
+        mode=solution.mean + solution.root @ mode[0],
+        goodness=reduced.goodness(mixture.moments()[0], spent, intercept),
+        evidence=float(special.logsumexp(evidences)) + math.log((logs[1] - logs[0]) / 2),
+    )

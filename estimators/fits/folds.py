@@ -1,0 +1,64 @@
+"""Which rows are held out, and the error of a fit on rows that it has not seen."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from estimators.arrays import Floats, Ints
+from estimators.fits.sample import Sample, Unfittable, pieces
+
+Split = Literal["shuffled", "blocks", "forward"]
+Fold = tuple[Ints, Ints]  # the rows to fit, and those to score
+CHUNK = 4096  # rows predicted at a time
+HELD_OUT_FOLDS = 5
+_PROBES = 256
+
+
+def _order(rows: int, split: Split, seed: int) -> Ints:
+    return np.random.default_rng(seed).permutation(rows) if split == "shuffled" else np.arange(rows)
+
+
+def folds(rows: int, count: int, split: Split, seed: int = 0) -> Iterator[Fold]:
+    """`forward` fits only on rows before those that it scores."""
+    if rows < count + (split == "forward") or rows < 2:
+        raise Unfittable(f"{rows:,} complete rows are too few to split so. Use fewer folds.")
+    order = _order(rows, split, seed)
+    if split == "forward":
+        size = rows // (count + 1)
+        for start in range(rows - count * size, rows, size):
+            yield order[:start], order[start : start + size]
+        return
+    for held in np.array_split(order, count):
+        yield np.delete(np.arange(rows), held), held
+
+
+def holdout(rows: int, fraction: float, split: Split, seed: int) -> Iterator[Fold]:
+    """Unless they are shuffled, the last rows are held out."""
+    if rows < 2:
+        raise Unfittable("One complete row is too few to hold any out.")
+    order, kept = _order(rows, split, seed), min(max(round(rows * (1 - fraction)), 1), rows - 1)
+    yield np.sort(order[:kept]), order[kept:]
+
+
+def held_out_variances(
+    sample: Sample, trained: Callable[[Sample], Callable[[Floats], Floats]]
+) -> Floats:
+    """The mean variance of a new reading about the curve, and the curve's own share of it.
+
+    The first is the mean square of cross-validated residuals, and the second the jackknife
+    variance of the folds' curves. Both are NaN if the rows are too few to spare any.
+    """
+    count, squares, curves = min(HELD_OUT_FOLDS, sample.rows), 0.0, []
+    probes = sample.x[_order(sample.rows, "shuffled", 1)[:_PROBES]]
+    try:
+        for kept, held in folds(sample.rows, count, "shuffled"):
+            curve = trained(sample.at(kept))
+            for some in pieces(len(held), CHUNK):
+                rows = sample.at(held[some])
+                squares += float(np.sum((rows.y - curve(rows.x)) ** 2))
+            curves.append(curve(probes))
+    except Unfittable:
+        return np.full(2, np.nan)
+    reading = squares / sample.rows
+    return np.array([reading, min((count - 1) * np.var(curves, axis=0).mean(), reading)])
