@@ -15,7 +15,18 @@ from starlette.types import ASGIApp
 
 from estimators.compiled import fingerprint
 from service.errors import Problem
-from service.routes import access, advice, estimates, filtering, measurements, problems, sessions
+from service.fits.registry import Fits
+from service.fits.workers import Workers
+from service.routes import (
+    access,
+    advice,
+    estimates,
+    filtering,
+    fits,
+    measurements,
+    problems,
+    sessions,
+)
 from service.routes.reference import PROBLEMS
 from service.routes.shortcut import Shortcut
 from service.schemas.answers import Health
@@ -23,7 +34,7 @@ from service.schemas.queries import NoQuery
 from service.sessions.registry import Sessions
 from service.settings import Settings
 from service.store.sqlite import Store
-from service.warmup import warm_up
+from service.warmup import cache_folder, warm_up
 
 _VERSION = version("estimand")
 
@@ -49,9 +60,11 @@ def create_app(settings: Settings) -> ASGIApp:
         with closing(open_store(settings)) as store:
             warm_up(settings)
             registry = Sessions(store, settings)
+            workers = Workers(registry, cache_folder(settings.cache))
             try:
-                yield {"sessions": registry, "load": load}
+                yield {"sessions": registry, "fits": Fits(registry, workers), "load": load}
             finally:
+                workers.close()
                 await registry.close()
 
     app = FastAPIOffline(
@@ -70,7 +83,7 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
-    for routes in (sessions, measurements, estimates, advice, filtering):
+    for routes in (sessions, measurements, estimates, advice, filtering, fits):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)

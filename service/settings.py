@@ -1,6 +1,7 @@
 """Settings. Each is also an environment variable: its name in capitals, after `ESTIMAND_`."""
 
 import ipaddress
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -26,10 +27,13 @@ class Settings(BaseSettings):
     max_learned: PositiveInt = 64
     max_particles: PositiveInt = 1_000_000
     max_formula_characters: PositiveInt = 2000
+    max_terms: PositiveInt = 5000
+    max_candidates: PositiveInt = 10_000
     max_columns: PositiveInt = 4096
     max_generated_rows: PositiveInt = 10_000_000
     max_cells: PositiveInt = 200_000_000
     max_seconds: PositiveFloat = 120
+    max_workers: PositiveInt = os.cpu_count() or 1
     max_requests: PositiveInt = 2048
     max_buffered_bytes: PositiveInt = 2 * 2**30
 

@@ -5,6 +5,7 @@ import logging
 import math
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,9 @@ from service.settings import Settings
 _log = logging.getLogger("estimand")
 
 
-def _writable(folder: Path) -> Path:
+@cache
+def cache_folder(given: Path | None) -> Path:
+    folder = given or platformdirs.user_cache_path("estimand")
     try:
         (folder / compiled.fingerprint()).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder / compiled.fingerprint()).close()
@@ -39,8 +42,7 @@ def warm_up(settings: Settings) -> None:
     """Load or compile every kernel, by running models that need them all."""
     if all(kernel.signatures for kernel in compiled.ENTRIES):
         return
-    folder = _writable(settings.cache or platformdirs.user_cache_path("estimand"))
-    compiled.cache_in(folder)
+    compiled.cache_in(cache_folder(settings.cache))
     notice = "Compiling the filters for this machine. This takes about a minute, once."
     with compiled.on_compile(lambda: _log.info(notice)):
         for kind in KINDS.values():

@@ -48,8 +48,12 @@ async def read_upload(request: Request) -> Upload:
     raise TooLarge(f"The body's bytes are {settings.beyond('max_body_bytes')}. Send it in parts.")
 
 
-async def read_parts(request: Request, body: bytes) -> tuple[Upload, Upload]:
-    """The parts `spec` and `data` of a multipart body."""
+async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:
+    """The parts `spec` and `data` of a multipart body; or else the body alone."""
+    sessions, upload = request.scope["state"]["sessions"], await read_upload(request)
+    if upload.media_type != MULTIPART:
+        return upload, None
+    body = await sessions.compute(upload.unpacked, sessions.settings)
 
     async def stream() -> AsyncGenerator[bytes, None]:
         yield body
@@ -62,7 +66,7 @@ async def read_parts(request: Request, body: bytes) -> tuple[Upload, Upload]:
         raise Invalid(f"The multipart body cannot be read: {error.message}") from None
     if sorted(names := [name for name, _ in form.multi_items()]) != ["data", "spec"]:
         raise Invalid(
-            f"The parts are {listed(names)}, but must be 'spec' (the model) and 'data' (a file)."
+            f"The parts are {listed(names)}, but must be 'spec' (the JSON) and 'data' (a file)."
         )
     spec, data = await _part(form["spec"]), await _part(form["data"])
     return Upload(spec.body, JSON), data

@@ -8,28 +8,22 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
-from service.routes.bodies import MULTIPART, read_parts, read_upload
+from service.routes.bodies import read_spec_and_file
 from service.routes.reference import FILTER_BODY, answers
 from service.routes.replies import json_reply, sessions_of, table_reply, wanted_media
 from service.schemas.answers import Filtered
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import filter_table, stored_table
 from service.sessions.budget import Budget
-from service.tables.formats import JSON, Upload, table_from_json
+from service.tables.formats import JSON, Upload, session_named, table_from_json, taken_data
 
 router = APIRouter(tags=["Filtering"])
 
 
 async def _spec_and_data(request: Request) -> tuple[Any, Any]:
-    sessions, upload = sessions_of(request), await read_upload(request)
-    if upload.media_type == MULTIPART:
-        body = await sessions.compute(upload.unpacked, sessions.settings)
-        spec, file = await read_parts(request, body)
-        return await sessions.compute(spec.json, sessions.settings), file
-    document = await sessions.compute(upload.json, sessions.settings)
-    if not isinstance(document, dict) or "data" not in document:
-        raise Invalid('The body is a model plus "data": a table, or {"session": name}.')
-    return document, document.pop("data")
+    sessions, (spec, file) = sessions_of(request), await read_spec_and_file(request)
+    document = await sessions.compute(spec.json, sessions.settings)
+    return document, taken_data(document, "model") if file is None else file
 
 
 @router.post("/v1/filter", responses=answers(Filtered, tables=True), openapi_extra=FILTER_BODY)
@@ -43,12 +37,12 @@ async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) 
     now: int | None = time.time_ns()
     if isinstance(data, Upload):
         table = await sessions.compute(data.table, settings, engine.layout.words)
-    elif isinstance(data, dict) and data.keys() == {"session"}:
+    elif (name := session_named(data)) is not None:
         if query.precision or query.time:
             raise Invalid(
                 "A session's readings have their times. Leave out ?precision= and ?time=."
             )
-        table, now = await sessions.read(str(data["session"]), partial(stored_table, engine)), None
+        table, now = await sessions.read(name, partial(stored_table, engine)), None
     else:
         table = await sessions.compute(table_from_json, data, settings)
     summary, frame = await sessions.compute(

@@ -1,5 +1,6 @@
 """Pieces of the OpenAPI reference. Routes read their own bodies, so they describe them here."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel
@@ -7,6 +8,7 @@ from pydantic import BaseModel
 from service.routes import problems
 from service.routes.bodies import MULTIPART
 from service.schemas.answers import ProblemDetails
+from service.schemas.fits.kinds import FIT_KINDS
 from service.schemas.models import KINDS
 from service.schemas.presets import LEVEL
 from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
@@ -49,40 +51,69 @@ def table_body(row: dict[str, Any]) -> dict[str, Any]:
     return _body("A table, optionally gzipped.", content)
 
 
+def _example(spec: type[BaseModel]) -> Any:
+    return spec.model_json_schema()["examples"][0]
+
+
+def _with_data(what: str, kinds: Iterable[str], examples: dict[str, Any]) -> dict[str, Any]:
+    spec = {"type": "string", "description": f"The {what}, as JSON."}
+    return _body(
+        f'The keys of a {what}, plus `data`: a table, or `{{"session": name}}` for its readings.',
+        {
+            JSON: {
+                "schema": {
+                    "type": "object",
+                    "required": ["kind", "data"],
+                    "properties": {"kind": {"enum": list(kinds)}, "data": _JSON_TABLE},
+                    "additionalProperties": True,
+                },
+                **examples,
+            },
+            MULTIPART: {
+                "schema": {
+                    "type": "object",
+                    "required": ["spec", "data"],
+                    "properties": {"spec": spec, "data": _BINARY["schema"]},
+                }
+            },
+        },
+    )
+
+
+_CARRIED_ON = {
+    "type": "object",
+    "description": "A stored linear fit, to carry on as a regression. Other keys override.",
+    "required": ["fit"],
+    "properties": {"fit": {"type": "string"}},
+}
 MODEL_BODY = _body(
-    "A model.",
+    "A model, or a fit to carry on.",
     {
         JSON: {
-            "schema": {"oneOf": _MODELS},
-            "examples": {
-                kind: {"value": spec.model_json_schema()["examples"][0]}
-                for kind, spec in KINDS.items()
-            },
+            "schema": {"oneOf": [*_MODELS, _CARRIED_ON]},
+            "examples": {kind: {"value": _example(spec)} for kind, spec in KINDS.items()},
         }
     },
 )
-FILTER_BODY = _body(
-    'The keys of a model, plus `data`: a table, or `{"session": name}` for its stored readings.',
+FILTER_BODY = _with_data(
+    "model",
+    KINDS,
+    {"example": {**LEVEL, "data": [{"t": 0, "temp": 21.4}, {"t": 60, "temp": 21.9}]}},
+)
+# The example of every kind of fit reads these columns.
+_FIT_DATA = {
+    "x": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11],
+    "z": [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8],
+    "y": [1.1, 1.2, 1.7, 1.8, 2.3, 2.9, 3.2, 4.1, 4.9, 6.0, 7.5, 9.1],
+}
+FIT_BODY = _with_data(
+    "fit",
+    FIT_KINDS,
     {
-        JSON: {
-            "schema": {
-                "type": "object",
-                "required": ["kind", "data"],
-                "properties": {"kind": {"enum": list(KINDS)}, "data": _JSON_TABLE},
-                "additionalProperties": True,
-            },
-            "example": {**LEVEL, "data": [{"t": 0, "temp": 21.4}, {"t": 60, "temp": 21.9}]},
-        },
-        MULTIPART: {
-            "schema": {
-                "type": "object",
-                "required": ["spec", "data"],
-                "properties": {
-                    "spec": {"type": "string", "description": "The model, as JSON."},
-                    "data": _BINARY["schema"],
-                },
-            }
-        },
+        "examples": {
+            kind: {"value": {**_example(spec), "data": {"columns": _FIT_DATA}}}
+            for kind, spec in FIT_KINDS.items()
+        }
     },
 )
 IDEMPOTENCY_KEY = {

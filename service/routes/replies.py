@@ -1,6 +1,7 @@
 """What every route shares: the session's name, the registry, and the forms of an answer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
@@ -9,11 +10,13 @@ from fastapi import Path, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator
 
-from service.routes.bodies import media_type
-from service.schemas.queries import FormatQuery, MeasurementsQuery
+from service.fits.registry import Fits
+from service.routes.bodies import header, media_type
+from service.schemas.queries import FormatQuery, ListQuery, MeasurementsQuery
 from service.schemas.values import check_name
 from service.sessions.past import Page, Window
 from service.sessions.registry import Sessions
+from service.store.view import View
 from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES
 from service.tables.output import encode
 from service.tables.times import date_text
@@ -31,6 +34,11 @@ def sessions_of(request: Request) -> Sessions:
     return sessions
 
 
+def fits_of(request: Request) -> Fits:
+    fits: Fits = request.scope["state"]["fits"]
+    return fits
+
+
 def json_reply(body: bytes, status: int = 200) -> Response:
     return Response(body, status, media_type=JSON)
 
@@ -38,14 +46,18 @@ def json_reply(body: bytes, status: int = 200) -> Response:
 def wanted_media(request: Request, query: FormatQuery) -> str:
     if query.format is not None:
         return BY_NAME[query.format]
+    return _preferred(header(request, b"accept"))
 
+
+@lru_cache(maxsize=64)
+def _preferred(accept: str) -> str:
     def quality(offer: str) -> float:
         try:
             return float(offer.partition("q=")[2].partition(";")[0] or 1)
         except ValueError:
             return 0
 
-    offers = sorted(request.headers.get("accept", "").split(","), key=quality, reverse=True)
+    offers = sorted(accept.split(","), key=quality, reverse=True)
     known = (MEDIA_TYPES.get(media_type(offer)) for offer in offers if quality(offer) > 0)
     return next(filter(None, known), JSON)
 
@@ -75,3 +87,21 @@ async def page_reply(request: Request, page: Page, window: Window, media: str) -
         end = {"to": date_text(window.last)} if "to" in request.query_params else {}
         following = next_url(request, {"from": date_text(page.next), **end})
     return await table_reply(request, page.frame, media, {"next": following})
+
+
+async def catalogue_reply(
+    request: Request, query: ListQuery, items: Callable[[View, str, int | None], list[Any]]
+) -> Response:
+    """A page of names, each with its kind and row count."""
+    media = wanted_media(request, query)
+    limit = query.limit if media == JSON else None
+    found = await sessions_of(request).consult(
+        lambda view, _: items(view, query.after, limit and limit + 1)
+    )
+    following = None
+    if limit and len(found) > limit:
+        found, following = found[:limit], next_url(request, {"after": found[limit - 1][0]})
+    frame = pl.DataFrame(
+        found, {"name": pl.String, "kind": pl.String, "count": pl.Int64}, orient="row"
+    )
+    return await table_reply(request, frame, media, {"next": following})

@@ -4,23 +4,20 @@ import time
 from typing import Annotated
 
 import orjson
-import polars as pl
 from fastapi import APIRouter, Query, Request, Response
 
 from service.routes.bodies import read_upload
 from service.routes.reference import MODEL_BODY, answers
 from service.routes.replies import (
     Name,
+    catalogue_reply,
     json_reply,
-    next_url,
     sessions_of,
-    table_reply,
-    wanted_media,
 )
 from service.schemas.answers import Rows, Session
 from service.schemas.queries import ListQuery, NoQuery, PutQuery, SpanQuery
 from service.sessions.snapshot import Snapshot
-from service.tables.formats import JSON
+from service.store.view import View
 
 router = APIRouter(prefix="/v1/sessions", tags=["Sessions"])
 
@@ -40,18 +37,7 @@ def _described(snapshot: Snapshot, status: int = 200) -> Response:
 @router.get("", responses=answers(Rows, tables=True))
 async def list_sessions(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
     """A row for each session, by name: `name`, `kind` and `count`."""
-    media = wanted_media(request, query)
-    limit = query.limit if media == JSON else None
-    found = await sessions_of(request).consult(
-        lambda view, _: view.catalogue(query.after, limit and limit + 1)
-    )
-    following = None
-    if limit and len(found) > limit:
-        found, following = found[:limit], next_url(request, {"after": found[limit - 1][0]})
-    frame = pl.DataFrame(
-        found, {"name": pl.String, "kind": pl.String, "count": pl.Int64}, orient="row"
-    )
-    return await table_reply(request, frame, media, {"next": following})
+    return await catalogue_reply(request, query, View.catalogue)
 
 
 @router.put(

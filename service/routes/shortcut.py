@@ -1,4 +1,4 @@
-"""A short way to the two routes that devices and dashboards call all day.
+"""A short way to the routes that devices and dashboards call all day.
 
 FastAPI's routing and parameter handling cost more than filtering a reading and committing it.
 This calls the same endpoint functions directly. Whatever is at all unusual takes the long way,
@@ -14,14 +14,16 @@ from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.routes.estimates import get_state
+from service.routes.fits import predict_from_fit
 from service.routes.measurements import post_measurements
-from service.schemas.queries import PostQuery, StateQuery
+from service.schemas.queries import FitPredictQuery, PostQuery, StateQuery
 from service.schemas.values import Strict, check_name
 
-_PATH = re.compile(r"/v1/sessions/([^/]+)/(measurements|state)")
-_ROUTES: dict[tuple[str, str], tuple[Any, type[Strict]]] = {
-    ("POST", "measurements"): (post_measurements, PostQuery),
-    ("GET", "state"): (get_state, StateQuery),
+_PATH = re.compile(r"/v1/(sessions|fits)/([^/]+)/(measurements|state|predict)")
+_ROUTES: dict[tuple[str, str, str], tuple[Any, type[Strict]]] = {
+    ("POST", "sessions", "measurements"): (post_measurements, PostQuery),
+    ("GET", "sessions", "state"): (get_state, StateQuery),
+    ("POST", "fits", "predict"): (predict_from_fit, FitPredictQuery),
 }
 
 
@@ -37,9 +39,9 @@ class Shortcut:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
         match = _PATH.fullmatch(scope["path"]) if scope["type"] == "http" else None
-        if match and (route := _ROUTES.get((scope["method"], match[2]))):
+        if match and (route := _ROUTES.get((scope["method"], match[1], match[3]))):
             try:
-                arguments = check_name(match[1]), _parsed(route[1], scope["query_string"])
+                arguments = check_name(match[2]), _parsed(route[1], scope["query_string"])
             except ValueError:
                 pass
             else:

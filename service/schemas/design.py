@@ -2,7 +2,9 @@
 
 import math
 import re
+import sys
 from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, Field
@@ -12,7 +14,17 @@ from estimators.formulas.parse import parse
 from estimators.formulas.tape import Tape
 from service.errors import Invalid, listed, sentence, shown
 from service.readings import SECOND
-from service.schemas.values import Column, Number, Strict, check_column, must_be, parse_duration
+from service.schemas.values import (
+    Column,
+    Number,
+    Strict,
+    Whole,
+    check_column,
+    counted,
+    must_be,
+    parse_duration,
+)
+from service.settings import Settings
 
 LONGEST_LAG = 10_000
 
@@ -28,7 +40,6 @@ def _check_period(period: float | str) -> float | str:
     return period
 
 
-Whole = Annotated[int, Field(strict=True)]
 Period = Annotated[
     Number | str, must_be("a number, or text such as '1d'"), AfterValidator(_check_period)
 ]
@@ -46,13 +57,12 @@ class Fourier(Strict):
 
 
 class DesignKeys(Strict):
-    """What a linear model explains, and by which terms."""
+    """The terms by which a linear model explains its target."""
 
-    target: Column = Field(description="The column to explain.")
     inputs: list[Column] = Field([], description="The columns that explain it.")
     intercept: bool = Field(True, strict=True, description="Whether there is a constant term.")
     degree: Whole = Field(
-        1, ge=1, description="Use all products of up to this many inputs: `x^2`, `x1*x2`…"
+        1, ge=0, description="Use all products of up to this many inputs: `x^2`, `x1*x2`…"
     )
     fourier: dict[Column, Fourier] = Field(
         {}, description="Cycles by column. Their terms are `x_sin1`, `x_cos1`, `x_sin2`…"
@@ -66,13 +76,20 @@ class DesignKeys(Strict):
         [], description="Formulas of columns, such as `log(x)`. Each is named as its text."
     )
 
-    def design(self, max_terms: int, max_formula: int) -> Design:
-        self._check_count(max_terms)
+    def cycles(self) -> list[Cycle]:
+        return [Cycle(name, _length(f.period), f.harmonics) for name, f in self.fourier.items()]
+
+    def design(
+        self, targets: Sequence[str], max_formula: int = sys.maxsize, plain: bool = False
+    ) -> Design:
+        """Call `check_count` first. A `plain` design has no intercept and no products."""
         self._check_lags()
         formulas = [(text.strip(), self._tape(text, max_formula)) for text in self.terms]
-        self._check_target(formulas)
-        cycles = [Cycle(name, _length(f.period), f.harmonics) for name, f in self.fourier.items()]
-        design = Design.of(self.inputs, self.intercept, self.degree, cycles, self.lags, formulas)
+        for target in targets:
+            self._check_target(target, formulas)
+        intercept, degree = (False, 1) if plain else (self.intercept, self.degree)
+        inputs = self.inputs if self.degree else []
+        design = Design.of(inputs, intercept, degree, self.cycles(), self.lags, formulas)
         if twice := [name for name, count in Counter(design.names).items() if count > 1]:
             raise Invalid(
                 f"There would be two parameters called {listed(twice)}. Give each term once, or "
@@ -80,19 +97,19 @@ class DesignKeys(Strict):
             )
         return design
 
-    def _check_count(self, limit: int) -> None:
+    def check_count(self, settings: Settings, limit: str) -> None:
         if self.degree > 1 and not self.inputs:
             raise Invalid("degree applies to inputs, but there are none. Give inputs.")
-        # The plain powers alone may be too many, and then the binomial could be enormous.
-        count = len(self.inputs) * self.degree
-        if count <= limit:
-            count = math.comb(len(self.inputs) + self.degree, self.degree) - 1
+        # Where both are large, the binomial itself would take long.
+        exact = min(len(self.inputs), self.degree) <= 1000
+        count = math.comb(len(self.inputs) + self.degree, self.degree) - 1 if exact else 10**600
         count += self.intercept + sum(2 * cycle.harmonics for cycle in self.fourier.values())
         count += sum(map(len, self.lags.values())) + len(self.terms)
-        if count > limit:
+        if count > getattr(settings, limit):
             raise Invalid(
-                f"The number of terms is over the limit of {limit:,}. Lower degree or harmonics, "
-                "or give fewer inputs, lags or terms."
+                f"There would be {counted(count) if exact else 'over 1e600'} terms, "
+                f"{settings.beyond(limit)}. Lower degree or "
+                "harmonics, or give fewer inputs, lags or terms."
             )
         if count == 0:
             raise Invalid("There are no terms. Give inputs, fourier, lags, terms or an intercept.")
@@ -126,12 +143,12 @@ class DesignKeys(Strict):
             raise Invalid(f"{term} would take pi as 3.14…, not as the column. Rename the column.")
         return tape
 
-    def _check_target(self, formulas: list[tuple[str, Tape]]) -> None:
+    def _check_target(self, target: str, formulas: list[tuple[str, Tape]]) -> None:
         uses = [("inputs", tuple(self.inputs)), ("fourier", tuple(self.fourier))]
         uses += [(f"the term {shown(text)}", tape.names) for text, tape in formulas]
         for place, columns in uses:
-            if self.target in columns:
+            if target in columns:
                 raise Invalid(
-                    f"The target {shown(self.target)} cannot explain itself, but is in {place}. "
+                    f"The target {shown(target)} cannot explain itself, but is in {place}. "
                     "For its earlier values, use lags."
                 )

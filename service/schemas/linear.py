@@ -1,6 +1,5 @@
 """Linear models that the user spells out: by matrices, or as a regression."""
 
-import sys
 from abc import abstractmethod
 from dataclasses import replace
 from functools import lru_cache
@@ -20,7 +19,7 @@ from service.schemas import arrays
 from service.schemas.design import DesignKeys
 from service.schemas.gaussian import GaussianSpec, Unit
 from service.schemas.spec import Names, one_dynamics
-from service.schemas.values import Columns, Matrix
+from service.schemas.values import Column, Columns, Matrix
 from service.settings import Settings
 
 LINEAR: dict[str, Any] = {
@@ -127,9 +126,8 @@ class Linear(Spelled):
 
 
 @lru_cache(maxsize=64)
-def _terms(keys: str) -> regression.Terms:
-    design = DesignKeys.model_validate_json(keys)
-    return regression.Terms(design.design(sys.maxsize, sys.maxsize), design.target)
+def _terms(keys: str, target: str) -> regression.Terms:
+    return regression.Terms(DesignKeys.model_validate_json(keys).design([target]), target)
 
 
 class Regression(DesignKeys, Spelled):
@@ -139,13 +137,14 @@ class Regression(DesignKeys, Spelled):
     predicts_in_place = True
 
     kind: Literal["regression"] = Field(description="The kind of model.")
+    target: Column = Field(description="The column to explain.")
 
     @property
     def discrete(self) -> bool:
         return self.time_unit is None
 
     def _design(self) -> regression.Terms:
-        return _terms(self.model_dump_json(include=set(DesignKeys.model_fields)))
+        return _terms(self.model_dump_json(include=set(DesignKeys.model_fields)), self.target)
 
     def meaning(self) -> dict[str, Any]:
         return super().meaning() | {"names": self.names(), "discrete": self.discrete}
@@ -153,7 +152,8 @@ class Regression(DesignKeys, Spelled):
     def check(self, settings: Settings) -> None:
         if self.hold is not None:
             raise Invalid("hold is for sensors that report on change, and not for a regression.")
-        self.design(settings.max_states, settings.max_formula_characters)
+        self.check_count(settings, "max_states")
+        self.design([self.target], settings.max_formula_characters)
         super().check(settings)
 
     def names(self) -> Names:

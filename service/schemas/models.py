@@ -1,6 +1,7 @@
 """Every `kind` of model, and reading a spec."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -12,7 +13,9 @@ from service.schemas.nonlinear import Nonlinear
 from service.schemas.presets import Gps, Level, Trend
 from service.schemas.spec import Spec
 from service.schemas.switching import Switching
-from service.schemas.values import explained
+from service.schemas.values import Strict, explained
+
+Schema = TypeVar("Schema", bound=Strict)
 
 KINDS: dict[str, type[Spec]] = {
     "level": Level,
@@ -29,13 +32,21 @@ KINDS: dict[str, type[Spec]] = {
 }
 
 
-def parse_spec(document: Any) -> Spec:
-    if not isinstance(document, dict) or "kind" not in document:
-        raise Invalid(f"A model is a JSON object with a kind, one of {listed(KINDS)}.")
-    if not isinstance(kind := document["kind"], str) or kind not in KINDS:
-        advice = suggestion(str(kind), KINDS)
-        raise Invalid(f"kind is {shown(kind)}, but must be one of {listed(KINDS)}.{advice}")
+def validated(schema: type[Schema], document: Any, what: str) -> Schema:
     try:
-        return KINDS[kind].model_validate(document)
+        return schema.model_validate(document)
     except ValidationError as error:
-        raise explained(error.errors(), "model") from None
+        raise explained(error.errors(), what) from None
+
+
+def parse_kind(kinds: Mapping[str, type[Schema]], document: Any, what: str) -> Schema:
+    if not isinstance(document, dict) or "kind" not in document:
+        raise Invalid(f"A {what} is a JSON object with a kind, one of {listed(kinds)}.")
+    if not isinstance(kind := document["kind"], str) or kind not in kinds:
+        advice = suggestion(str(kind), kinds)
+        raise Invalid(f"kind is {shown(kind)}, but must be one of {listed(kinds)}.{advice}")
+    return validated(kinds[kind], document, what)
+
+
+def parse_spec(document: Any) -> Spec:
+    return parse_kind(KINDS, document, "model")

@@ -22,12 +22,11 @@ from estimators.learning.template import Noise, Template
 from service.errors import Invalid, listed, shown
 from service.readings import SECOND
 from service.schemas import arrays
-from service.schemas.design import Whole
 from service.schemas.equations import EquationKeys
 from service.schemas.gaussian import REMEDIES, GaussianSpec, Unit
 from service.schemas.noises import RandomVariable
 from service.schemas.spec import Learned, Names, Remedies, check_count, length_of
-from service.schemas.values import NoiseMatrix, NoiseVector
+from service.schemas.values import NoiseMatrix, NoiseVector, Whole
 from service.settings import Settings
 
 NONLINEAR: dict[str, Any] = {

@@ -43,10 +43,7 @@ class PutQuery(Strict):
     replace: bool = Field(False, description="Keep the readings, and re-run them under this model.")
 
 
-class TimeQuery(Strict):
-    precision: Literal["s", "ms", "us", "ns"] | None = Field(
-        None, description="The unit of times given as numbers. Default seconds."
-    )
+class ZoneQuery(Strict):
     timezone: Annotated[str, AfterValidator(_check_zone)] | None = Field(
         None,
         description="The zone of dates that have no offset, such as `Europe/Paris`. Default UTC.",
@@ -55,6 +52,12 @@ class TimeQuery(Strict):
     @property
     def zone(self) -> ZoneInfo | None:
         return None if self.timezone is None else ZoneInfo(self.timezone)
+
+
+class TimeQuery(ZoneQuery):
+    precision: Literal["s", "ms", "us", "ns"] | None = Field(
+        None, description="The unit of times given as numbers. Default seconds."
+    )
 
     def moment(self, parameter: str, text: str, now: int) -> int:
         try:
@@ -84,8 +87,7 @@ class ListQuery(PageQuery):
     after: str = Field("", description="Start after this name.")
 
 
-class TableQuery(TimeQuery):
-    time: str | None = Field(None, description="The time column, if it has an unusual name.")
+class CellsQuery(ZoneQuery):
     rename: list[Annotated[str, AfterValidator(_check_rename)]] = Field(
         [], description="`theirs:ours` maps a column to a name in the model. Repeatable."
     )
@@ -99,6 +101,10 @@ class TableQuery(TimeQuery):
         "error",
         description="`skip` takes cells that are no number as not measured, and counts them.",
     )
+
+
+class TableQuery(CellsQuery, TimeQuery):
+    time: str | None = Field(None, description="The time column, if it has an unusual name.")
 
 
 class PostQuery(TableQuery):
@@ -169,6 +175,14 @@ class ForecastQuery(BandQuery):
 
 
 class PredictQuery(TableQuery, BandQuery):
+    pass
+
+
+class PutFitQuery(CellsQuery):
+    replace: bool = Field(False, description="Take the place of another fit of this name.")
+
+
+class FitPredictQuery(CellsQuery, BandQuery):
     pass
 
 

@@ -1,5 +1,6 @@
 """The kinds of value that specs and queries share, and how a wrong one is explained."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -87,6 +88,7 @@ def _check_duration(duration: float | str) -> float | str:
 
 
 Number = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
+Whole = Annotated[int, Field(strict=True)]
 Vector = Annotated[
     Number | list[Number] | dict[str, Number],
     must_be("a number, a list of numbers, or an object of numbers by name (each within ±1e150)"),
@@ -123,6 +125,11 @@ def explained(errors: Iterable[Mapping[str, Any]], what: str) -> Invalid:
             message = f"{message.replace('Input should', 'should')}, not {shown(error['input'])}"
         sentences.append(sentence(f"{shown(place)}: {message}" if place else message))
     return Invalid(f"In the {what}, {' '.join(sentences)}")
+
+
+def counted(count: int) -> str:
+    """However large it is."""
+    return f"{count:,}" if count < 10**18 else f"about 1e{math.log10(count):.0f}"
 
 
 def check_distinct(names: Iterable[str], advice: str) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from service.store.records import Write
+from service.store.records import FitWrite, Write
 from service.store.sqlite import Store
 
 # Told, on the event loop, of the error or of None for success.
@@ -15,14 +15,14 @@ class Committer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._thread = ThreadPoolExecutor(1, "commit")
-        self._waiting: list[tuple[Write, Outcome]] = []
+        self._waiting: list[tuple[Write | FitWrite, Outcome]] = []
         self._task: asyncio.Task[None] | None = None
 
     @property
     def busy(self) -> bool:
         return self._task is not None
 
-    def submit(self, write: Write, outcome: Outcome) -> None:
+    def submit(self, write: Write | FitWrite, outcome: Outcome) -> None:
         self._waiting.append((write, outcome))
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
@@ -40,7 +40,7 @@ class Committer:
                 outcome(failure)
         self._task = None
 
-    async def _commit(self, writes: list[Write]) -> None:
+    async def _commit(self, writes: list[Write | FitWrite]) -> None:
         loop = asyncio.get_running_loop()
         # A thread and a busy event loop fight over the GIL at every statement, which costs more
         # than small statements do. The wait for the disk is always the thread's.

@@ -63,7 +63,7 @@ class Slot:
 class Sessions:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.settings, self.engines = settings, Engines(settings)
-        self._store, self._committer = store, Committer(store)
+        self._store, self.committer = store, Committer(store)
         self._threads = ThreadPoolExecutor(_THREADS, "compute")
         self._slots: dict[str, Slot] = {}
         self._sweeper = asyncio.create_task(self._sweep())
@@ -72,13 +72,13 @@ class Sessions:
     async def close(self) -> None:
         await self.upkeep.close()
         self._sweeper.cancel()
-        await self._committer.close()
+        await self.committer.close()
         self._threads.shutdown(cancel_futures=True)
 
     @property
     def crowded(self) -> bool:
         """Whether other changes are on their way to disk."""
-        return self._committer.busy
+        return self.committer.busy
 
     async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
@@ -235,7 +235,7 @@ class Sessions:
         slot.head, slot.commit = change.snapshot, commit
         for touched in slot.watchers:
             touched[0] = min(touched[0], change.write.touched)
-        self._committer.submit(change.write, finish)
+        self.committer.submit(change.write, finish)
         return commit
 
     async def change(self, slot: Slot, change: Change) -> Snapshot:

@@ -52,6 +52,16 @@ MIGRATIONS = [
     CREATE INDEX sessions_by_due ON sessions (due) WHERE due IS NOT NULL;
     CREATE TABLE folds (session INTEGER PRIMARY KEY, state TEXT NOT NULL);
     """,
+    """
+    CREATE TABLE fits (
+        name TEXT PRIMARY KEY,
+        count INTEGER NOT NULL,
+        digest BLOB NOT NULL,
+        spec TEXT NOT NULL,
+        answer BLOB NOT NULL,
+        models BLOB NOT NULL
+    );
+    """,
 ]
 
 

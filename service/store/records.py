@@ -1,4 +1,4 @@
-"""What the store holds, and the one kind of change that it takes."""
+"""What the store holds, and the changes that it takes."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import orjson
 from service.errors import TooLarge
 from service.readings import LATEST, Readings, join
 
-_LARGEST_BLOCK = 900 * 2**20
+LARGEST_RECORD = 900 * 2**20
 
 
 class Session(NamedTuple):
@@ -45,7 +45,7 @@ class StoredBlock(NamedTuple):
         names = orjson.dumps(rows.names).decode()
         data = b"".join(_packed(rows))
         block = StoredBlock(rows.times.item(0), rows.times.item(-1), names, data, ids)
-        if block.size > _LARGEST_BLOCK:
+        if block.size > LARGEST_RECORD:
             raise TooLarge("The rows at one time would take over 900 MiB. Give each its own time.")
         return block
 
@@ -120,3 +120,21 @@ class Write(NamedTuple):
             return False
         size = len(self.session.model) + (self.blocks[0].size if self.blocks else 0)
         return size + (len(self.receipt.answer) if self.receipt else 0) < 8192
+
+
+class StoredFit(NamedTuple):
+    name: str
+    count: int  # type: ignore[assignment]
+    digest: bytes  # of what was asked, and the numbers that it read
+    spec: str  # JSON: the candidate that won
+    answer: bytes  # JSON
+    models: bytes  # NumPy's .npz of plain arrays, as `fits/packing.py` names them
+
+
+class FitWrite(NamedTuple):
+    name: str
+    fit: StoredFit | None  # None deletes it
+
+    @property
+    def light(self) -> bool:
+        return False

@@ -14,7 +14,7 @@ import filelock
 
 from service.errors import CannotStart, Unavailable
 from service.store.migrations import migrate, stored_format
-from service.store.records import Session, Write
+from service.store.records import FitWrite, Session, Write
 from service.store.view import View
 
 _ROWS_A_STATEMENT = 64
@@ -94,11 +94,14 @@ class Store:
             _log.error("The store could not be read: %s", error)
             raise Unavailable(f"The store could not be read ({error}). Try again.") from None
 
-    def stage(self, writes: Sequence[Write]) -> None:
+    def stage(self, writes: Sequence[Write | FitWrite]) -> None:
         """Make the changes in memory. Nothing else may write until `commit`."""
         with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
-            self._apply(writes)
+            self._apply([write for write in writes if isinstance(write, Write)])
+            for name, fit in (write for write in writes if isinstance(write, FitWrite)):
+                self._writer.execute("DELETE FROM fits WHERE name = ?", (name,))
+                self._many("INSERT INTO fits {}", [fit] if fit else [])
 
     def commit(self) -> None:
         """Put all that is staged on disk with one sync, or none of it."""

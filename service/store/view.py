@@ -6,7 +6,7 @@ from typing import Any
 import apsw
 
 from service.readings import Readings
-from service.store.records import Checkpoint, Receipt, Session, StoredBlock
+from service.store.records import Checkpoint, Receipt, Session, StoredBlock, StoredFit
 
 _START_OF_BLOCK = "SELECT max(first) FROM blocks WHERE session = ?1 AND first <= ?2"
 
@@ -37,6 +37,15 @@ class View:
             "SELECT name, model ->> 'kind', count FROM sessions "
             "WHERE name > ? ORDER BY name LIMIT ?"
         )
+        return self._connection.execute(query, (after, limit or -1)).fetchall()
+
+    def fit(self, name: str) -> StoredFit | None:
+        row = self._one("SELECT * FROM fits WHERE name = ?", name)
+        return None if row is None else StoredFit(*row)
+
+    def fits(self, after: str, limit: int | None) -> list[Any]:
+        """The name, kind and row count of fits, by name."""
+        query = "SELECT name, spec ->> 'kind', count FROM fits WHERE name > ? ORDER BY name LIMIT ?"
         return self._connection.execute(query, (after, limit or -1)).fetchall()
 
     def readings(

@@ -34,8 +34,6 @@ _UNBRACKETED = re.compile(
 
 class TimeOptions(Protocol):
     @property
-    def precision(self) -> str | None: ...
-    @property
     def zone(self) -> ZoneInfo | None: ...
     @property
     def date_order(self) -> str | None: ...
@@ -48,11 +46,10 @@ class TimeColumn(NamedTuple):
 
 
 def read_clock(
-    column: TimeColumn, options: TimeOptions, untyped: bool, now: int | None
+    column: TimeColumn, options: TimeOptions, precision: str | None, untyped: bool, now: int | None
 ) -> tuple[Ints, bool] | None:
     """The times and whether they are dates, unless the whole column is blank."""
     heading, cells, stated = column
-    precision = options.precision
     zone: tzinfo | None = options.zone
     if stated not in TIME_NAMES:
         if NUMBER.fullmatch(first := str(first_cell(cells)).strip()):

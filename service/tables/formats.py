@@ -43,6 +43,12 @@ class Upload(NamedTuple):
         """Whether reading it costs less than handing it to a thread."""
         return self.media_type == JSON and len(self.body) < 2048 and self.body[:2] != _GZIP
 
+    @property
+    def heavy(self) -> bool:
+        """Whether reading it could keep other threads waiting for long."""
+        size = len(self.body) * (16 if self.body[:2] == _GZIP else 1)
+        return MEDIA_TYPES.get(self.media_type) in (JSON, NDJSON) and size > 2**21
+
     def unpacked(self, settings: Settings) -> bytes:
         if self.body[:2] != _GZIP:
             return self.body
@@ -84,6 +90,17 @@ class Upload(NamedTuple):
         if media == CSV:
             return read_csv(body, labels, settings)
         return (read_parquet if media == PARQUET else read_arrow)(body, settings)
+
+
+def taken_data(document: Any, what: str) -> Any:
+    """Take `data` out of a spec."""
+    if not isinstance(document, dict) or "data" not in document:
+        raise Invalid(f'The body is a {what} plus "data": a table, or {{"session": name}}.')
+    return document.pop("data")
+
+
+def session_named(data: Any) -> str | None:
+    return str(data["session"]) if isinstance(data, dict) and data.keys() == {"session"} else None
 
 
 def table_from_json(document: Any, settings: Settings) -> Table:

@@ -109,6 +109,26 @@ class Headings:
             column = self._decimals.numbers(heading, column)
         return TimeColumn(heading, column, self._stated(heading))
 
+    def take_dates(self, names: Sequence[str]) -> dict[str, TimeColumn]:
+        """Those of the names whose columns hold dates, where no column is the time."""
+        found = {}
+        for name in names:
+            if (heading := self._find(name)) is None:
+                continue
+            column = self.unused[heading]
+            if folded(heading) == "date":
+                column = _spelled_out(column)
+            if isinstance(column, pl.Series) and column.dtype.is_numeric():
+                continue
+            cell = _sample(column)
+            if (
+                cell
+                and (is_date(cell) or _TIME_OF_DAY.match(cell))
+                and (own := self.take_time(name))
+            ):
+                found[name] = own
+        return found
+
     def _stated(self, heading: str) -> str:
         sent = self._sent_as.get(heading, heading)
         return f"{sent} ({unit})" if (unit := self._units.get(sent, "").strip("()[]")) else sent

@@ -36,15 +36,20 @@ class Layout:
         self.columns = tuple(own.column for own in choices) + self.names
 
 
-class Options(TimeOptions, Protocol):
-    @property
-    def time(self) -> str | None: ...
+class CellOptions(TimeOptions, Protocol):
     @property
     def rename(self) -> list[str]: ...
     @property
     def decimal(self) -> str | None: ...
     @property
     def bad_values(self) -> str: ...
+
+
+class Options(CellOptions, Protocol):
+    @property
+    def time(self) -> str | None: ...
+    @property
+    def precision(self) -> str | None: ...
 
 
 class Intake(NamedTuple):
@@ -76,7 +81,9 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
     skip = options.bad_values == "skip"
     names, values, skipped = _values(found, table.rows, layout, skip)
     identifiers, tags = None if ids is None else read_identifiers(ids[1]), np.arange(table.rows)
-    timing = None if clock is None else read_clock(clock, options, table.untyped, now)
+    timing = (
+        None if clock is None else read_clock(clock, options, options.precision, table.untyped, now)
+    )
     times, dates = timing or (np.zeros(table.rows, np.int64), False)
     readings = Readings(times, names, values, identifiers, tags)
     counts, ignored = {"bad_values": skipped} if skip else {}, table.ignored_rows

@@ -84,6 +84,8 @@ def _binary(frame: pl.DataFrame, media: str) -> bytes:
 
 def _readable_times(frame: pl.DataFrame) -> pl.DataFrame:
     times, *rest = frame.get_columns()
+    if times.name != "t":
+        return frame
     if times.dtype == pl.Datetime:
         times = times.dt.replace_time_zone(None).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
     elif times.dtype == pl.Float64 and (times.to_numpy() % 1 == 0).all():

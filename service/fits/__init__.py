@@ -1,0 +1,1 @@
+"""Batch fits: running them apart from sensor traffic, storing them, and predicting from them."""

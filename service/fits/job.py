@@ -1,0 +1,155 @@
+"""One fit, from a request's bytes to its answer. Each step may run in a thread or a worker."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from estimators.arrays import Floats
+from estimators.fits.folds import HELD_OUT_FOLDS, held_out_variances
+from estimators.fits.sample import NOTHING, Sample, Unfittable
+from service.errors import Invalid, listed, shown
+from service.fits import selection
+from service.fits.packing import Fitted, pack
+from service.fits.samples import only, sampled, std_columns
+from service.schemas.fits.plan import Plan, parse_plan
+from service.schemas.fits.spec import FitSpec, Report
+from service.schemas.queries import CellsQuery
+from service.sessions import past
+from service.sessions.budget import Budget
+from service.sessions.snapshot import Source
+from service.store.records import StoredFit
+from service.store.view import View
+from service.tables.formats import Upload, session_named, table_from_json, taken_data
+from service.tables.numbers import Numbers, read_table
+from service.tables.table import Table, named_columns
+
+
+class Job(NamedTuple):
+    plan: Plan
+    numbers: Numbers
+
+    @staticmethod
+    def of(plan: Plan, table: Table, query: CellsQuery, budget: Budget) -> "Job":
+        specs = [spec for _, spec in plan.candidates]
+        needed = dict.fromkeys(name for spec in specs for name in (*spec.columns, *spec.targets))
+        stds = dict.fromkeys(name for spec in specs for name in std_columns(spec))
+        budget.hold(max(spec.cells(table.rows) for spec in specs))
+        return Job(
+            plan, read_table(table, list(needed), [s for s in stds if s not in needed], query)
+        )
+
+    def seconds(self) -> float:
+        """Roughly how long it takes."""
+        (candidates, select), rows = self.plan, len(self.numbers.values)
+        last = max(
+            spec.seconds(rows) * (1 if spec.has_variance else 1 + HELD_OUT_FOLDS)
+            for _, spec in candidates
+        )
+        scoring = 0.0 if select is None else selection.seconds(candidates, select, rows)
+        return (last + scoring) * max(len(candidates[0].spec.targets), 1)
+
+    def digest(self) -> bytes:
+        """The same for the same request, however its table was written."""
+        candidates, select = self.plan
+        asked = [spec.model_dump(exclude_defaults=True) for _, spec in candidates]
+        asked += [select.model_dump(exclude_defaults=True)] if select else []
+        names, values = self.numbers.names, self.numbers.values
+        digest = hashlib.sha256(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS))
+        for place in np.argsort(names):
+            column = values[:, place]
+            digest.update(names[place].encode())
+            digest.update(np.where(np.isnan(column), np.inf, column + 0.0).astype("<f8").data)
+        return digest.digest()
+
+
+def opened(spec: Upload, file: Upload | None, budget: Budget) -> tuple[Plan, Table | Upload | str]:
+    """The plan, and its table; or else the file or the name of the session that holds it."""
+    settings = budget.settings
+    document = spec.json(settings)
+    data = taken_data(document, "fit") if file is None else None
+    plan = parse_plan(document, settings, budget.afford)
+    if file is not None:
+        return plan, file.table(settings) if file.heavy else file
+    name = session_named(data)
+    return plan, table_from_json(data, settings) if name is None else name
+
+
+def session_table(source: Source, view: View, budget: Budget) -> Table:
+    frame = past.measurements(source, past.Window(), view, budget).frame
+    return Table(named_columns(frame.columns, frame.get_columns()), frame.height)
+
+
+def _no_rows(spec: FitSpec, numbers: Numbers, target: str | None) -> Invalid:
+    if not len(numbers.values):
+        return Invalid("The table has no rows to fit.")
+    read = [name for name in (*spec.columns, target) if name is not None]
+    empty = [name for name in read if np.isnan(numbers.select((name,))).all()]
+    cause = f"every cell of {listed(empty)} is empty" if empty else "each lacks a value or a term"
+    return Invalid(f"There is no complete row to fit: {cause}.")
+
+
+def _fit(
+    spec: FitSpec, numbers: Numbers, target: str | None, budget: Budget, keep: bool
+) -> tuple[Report, Fitted | None]:
+    sample, complete = sampled(spec, numbers, target)
+    if not (sample := only(sample, complete)).rows:
+        raise _no_rows(spec, numbers, target)
+
+    def trained(part: Sample) -> Callable[[Floats], Floats]:
+        budget.afford()
+        own = spec.fit(part, budget.afford)
+        return lambda x: spec.curve(own, x).mean
+
+    model = spec.fit(sample, budget.afford)
+    report: Report = spec.report(model, sample) | spec.criteria(model, sample)
+    findings, held_out = report.pop("findings", []), NOTHING
+    if target is not None and not spec.has_variance:
+        held_out = held_out_variances(sample, trained)
+        report["held_out_std"] = float(np.sqrt(held_out[0]))
+        if np.isnan(held_out[0]):
+            findings.append("The rows are too few to hold any out, so predictions have no errors.")
+    report |= {"count": sample.rows, "dropped": len(complete) - sample.rows, "findings": findings}
+    if not keep:
+        return report, None
+    values = numbers.select(spec.columns)
+    used = True if spec.depth else complete[:, None]
+    ends = (np.fmin, np.inf), (np.fmax, -np.inf)
+    spans = np.array([pick.reduce(values, where=used, initial=start) for pick, start in ends])
+    recent = values[max(len(values) - spec.depth, 0) :]
+    dated = np.array([name in numbers.dated for name in spec.columns], np.float64)
+    return report, Fitted(model, spans, held_out, recent, dated)
+
+
+def _listed(value: Any) -> Any:
+    """For arrays that are not laid out as orjson needs."""
+    return value.tolist()
+
+
+def perform(job: Job, keep: bool, budget: Budget) -> StoredFit:
+    """With no name or digest yet, and with models only if they are to be kept."""
+    (candidates, select), numbers = job
+    spec, chosen, reports, fitted = candidates[0].spec, Report(), {}, []
+    with np.errstate(all="ignore"):
+        if select is not None:
+            spec, chosen = selection.choose(candidates, select, numbers, budget.afford)
+        for target in spec.targets or [None]:
+            budget.afford()
+            try:
+                reports[target], own = _fit(spec, numbers, target, budget, keep)
+            except Unfittable as error:
+                which = f"For {shown(target)}: " * (len(spec.targets) > 1)
+                raise Invalid(f"{which}{error}") from None
+            fitted += [own] if own else []
+    several = isinstance(getattr(spec, "target", None), list)
+    answer = ({"targets": reports} if several else reports[target]) | chosen | numbers.remarks
+    return StoredFit(
+        "",
+        max(report["count"] for report in reports.values()),
+        b"",
+        spec.model_dump_json(exclude_unset=True, exclude_none=True),
+        orjson.dumps(answer, _listed, orjson.OPT_SERIALIZE_NUMPY),
+        pack(fitted) if keep else b"",
+    )

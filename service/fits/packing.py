@@ -1,0 +1,52 @@
+"""Fitted models as plain arrays by name, which any later release and library can read."""
+
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats
+from service.errors import TooLarge
+from service.store.records import LARGEST_RECORD
+
+
+class Fitted(NamedTuple):
+    """All that is kept of one target's fit."""
+
+    model: Any  # of the spec's `stored` type
+    spans: Floats  # the lowest and the highest of each column that was read
+    held_out: Floats  # as `held_out_variances` gives them; empty if the model has its own
+    recent: Floats  # the last rows of those columns, as far back as lags look
+    dated: Floats  # by column, 1 if it held dates
+
+
+def _flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not hasattr(value, "_fields"):
+        yield prefix, np.asarray(value)
+        return
+    for name, part in zip(value._fields, value, strict=True):
+        yield from _flat(f"{prefix}.{name}", part)
+
+
+def pack(fitted: list[Fitted]) -> bytes:
+    """Arrays are named by the target's place and their fields, as `0.model.basis.centre`."""
+    arrays = dict(pair for place, own in enumerate(fitted) for pair in _flat(str(place), own))
+    if sum(array.nbytes for array in arrays.values()) > LARGEST_RECORD // 3:
+        raise TooLarge("The fit would take over 300 MiB to store. Use fewer terms or targets.")
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> Any:
+    kind = model if kind is Any else kind
+    if not hasattr(kind, "_fields"):
+        return array.item() if (array := arrays[prefix]).ndim == 0 else array
+    fields = kind.__annotations__.items()
+    return kind(*(_built(f"{prefix}.{name}", own, arrays, model) for name, own in fields))
+
+
+def unpack(packed: bytes, model: type, count: int) -> list[Fitted]:
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        return [_built(str(place), Fitted, arrays, model) for place in range(count)]

@@ -1,0 +1,131 @@
+"""What a stored fit expects at the rows of a table."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import polars as pl
+from numpy.typing import NDArray
+
+from estimators.arrays import Flags, Floats
+from estimators.fits.curve import Curve
+from estimators.fits.folds import CHUNK
+from estimators.fits.sample import pieces
+from service.errors import listed
+from service.fits.packing import Fitted, unpack
+from service.fits.samples import complete_rows, given_stds, std_columns
+from service.schemas.fits.plan import parse_fit
+from service.schemas.queries import FitPredictQuery
+from service.sessions.budget import Budget
+from service.store.records import StoredFit
+from service.tables.numbers import read_table
+from service.tables.output import frame_of
+from service.tables.table import Table
+
+Columns = dict[str, NDArray[Any]]
+_ENDS = ("_expected", "_expected_std", "_curve_std", "_low", "_high")
+# Beyond a column's range by less than this share of it, a row counts as inside.
+_SLACK = 1e-9
+
+
+class Predicted(NamedTuple):
+    columns: Columns  # of the complete rows
+    complete: Flags
+    around: dict[str, Any]
+
+    def json(self) -> bytes:
+        """For a few rows, which a data frame would cost more than."""
+        found = zip(*(column.tolist() for column in self.columns.values()), strict=True)
+        blank = [None] * len(self.columns)
+        rows = [
+            dict(zip(self.columns, next(found) if whole else blank, strict=True))
+            for whole in self.complete.tolist()
+        ]
+        return orjson.dumps(self.around | {"rows": rows})
+
+    def frame(self) -> pl.DataFrame:
+        frame = frame_of(self.columns)
+        if self.complete.all():
+            return frame
+        places = np.where(self.complete, np.cumsum(self.complete) - 1, np.nan)
+        picks = pl.Series(places, nan_to_null=True).cast(pl.UInt32)
+        return pl.DataFrame([column.gather(picks) for column in frame.get_columns()])
+
+
+class Predictor:
+    """A stored fit, opened."""
+
+    def __init__(self, stored: StoredFit) -> None:
+        self.spec = spec = parse_fit(orjson.loads(stored.spec))
+        self.fitted = unpack(stored.models, spec.stored, max(len(spec.targets), 1))
+        self.size, self._columns, self._stds = len(stored.models), spec.columns, std_columns(spec)
+        spans = np.array([own.spans for own in self.fitted])
+        low, high = spans[:, 0].max(axis=0), spans[:, 1].min(axis=0)
+        self._low, self._high = low - _SLACK * abs(high - low), high + _SLACK * abs(high - low)
+
+    def _curve(self, own: Fitted, x: Floats) -> Curve:
+        curve = self.spec.curve(own.model, x)
+        if not len(own.held_out):
+            return curve
+        reading, share = own.held_out
+        return Curve.single(curve.mean, np.full(len(x), share), reading - share)
+
+    def _some(self, x: Floats, stds: list[Floats | None], level: float) -> Columns:
+        spec, columns = self.spec, Columns()
+        if not spec.targets:
+            return spec.table(self.fitted[0].model, x)
+        for target, own, given in zip(spec.targets, self.fitted, stds, strict=True):
+            curve = self._curve(own, x)
+            reading = curve.read(given)
+            found = curve.mean, reading.std, curve.std, *reading.interval(level)
+            columns |= {target + end: column for end, column in zip(_ENDS, found, strict=True)}
+        return columns
+
+    def predict(self, table: Table, query: FitPredictQuery, budget: Budget) -> Predicted:
+        spec, parts = self.spec, []
+        numbers = read_table(table, self._columns, self._stds, query)
+        values = numbers.select(self._columns)
+        stds = [given_stds(spec, numbers, target) for target in spec.targets]
+        outside = (values < self._low) | (values > self._high)
+        with np.errstate(all="ignore"):
+            complete = complete_rows(x := spec.features(values))
+            if lacking := len(x) - np.count_nonzero(complete):
+                x, outside = x[complete], outside[complete]
+                stds = [own if own is None else own[complete] for own in stds]
+            for some in pieces(len(x), CHUNK):
+                given = [own if own is None else own[some] for own in stds]
+                parts.append(self._some(x[some], given, query.level))
+                budget.hold(len(x) * len(parts[0]))
+                budget.afford()
+            if not parts:
+                # With no rows, a made-up one still tells the columns.
+                made_up = self._some(np.zeros((1, x.shape[1])), [None] * len(stds), query.level)
+                parts.append({name: column[:0] for name, column in made_up.items()})
+        columns = parts[0]
+        if len(parts) > 1:
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
+        findings = self._findings(columns, outside, int(lacking))
+        columns["extrapolated"] = outside.any(axis=1)
+        return Predicted(columns, complete, numbers.remarks | {"findings": findings})
+
+    def _findings(self, columns: Columns, outside: Flags, lacking: int) -> list[str]:
+        found, depth = [], self.spec.depth
+        if np.count_nonzero(outside):
+            names = [self._columns[place] for place in np.flatnonzero(outside.any(axis=0))]
+            found.append(
+                f"The prediction extrapolates in {np.count_nonzero(outside.any(axis=1)):,} row(s), "
+                f"which lie outside the fitted range of {listed(names)}. Its error bars there "
+                "assume that the curve keeps its form."
+            )
+        if lacking:
+            lags = f" Lags look back within this table, so begin it {depth:,} row(s) earlier."
+            found.append(
+                f"{lacking:,} row(s) lack an input or a term, and are null.{lags * (depth > 0)}"
+            )
+        for target in self.spec.targets:
+            if unknown := np.count_nonzero(np.isnan(columns[target + _ENDS[0]])):
+                found.append(
+                    f"The fit does not determine {target!r} in {unknown:,} row(s), which are null: "
+                    "inputs that were collinear differ there, or the formula has no value."
+                )
+        return found

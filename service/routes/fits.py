@@ -1,0 +1,94 @@
+"""Batch fits: fitting, storing and predicting."""
+
+from typing import Annotated
+
+import orjson
+from fastapi import APIRouter, Query, Request, Response
+
+from service.routes.bodies import read_spec_and_file, read_upload
+from service.routes.reference import FIT_BODY, answers, table_body
+from service.routes.replies import (
+    Name,
+    catalogue_reply,
+    fits_of,
+    json_reply,
+    sessions_of,
+    table_reply,
+    wanted_media,
+)
+from service.schemas.answers import Rows
+from service.schemas.fits.answers import Fit, Predictions
+from service.schemas.queries import CellsQuery, FitPredictQuery, ListQuery, NoQuery, PutFitQuery
+from service.sessions.budget import Budget
+from service.store.records import StoredFit
+from service.store.view import View
+from service.tables.formats import JSON
+from service.tables.table import SHORT
+
+router = APIRouter(prefix="/v1/fits", tags=["Fits"])
+# A model of fewer bytes than this predicts a few rows sooner than a thread could start.
+_SMALL_MODEL = 2**16
+
+
+def _described(fit: StoredFit, status: int = 200) -> Response:
+    head = orjson.dumps({"name": fit.name, "spec": orjson.Fragment(fit.spec)})
+    return json_reply(head[:-1] + b"," + fit.answer[1:], status)
+
+
+@router.post("", responses=answers(Fit), openapi_extra=FIT_BODY)
+async def post_fit(request: Request, query: Annotated[CellsQuery, Query()]) -> Response:
+    """Fit a table, and store nothing."""
+    body = await read_spec_and_file(request)
+    return json_reply(await fits_of(request).fit(body, query, request.receive))
+
+
+@router.get("", responses=answers(Rows, tables=True))
+async def list_fits(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+    """A row for each stored fit, by name: `name`, `kind` and `count`."""
+    return await catalogue_reply(request, query, View.fits)
+
+
+@router.put(
+    "/{name}",
+    responses={**answers(Fit), 201: {"model": Fit, "description": "The fit is new."}},
+    openapi_extra=FIT_BODY,
+)
+async def put_fit(request: Request, name: Name, query: Annotated[PutFitQuery, Query()]) -> Response:
+    """Fit a table and store the fit. The same again is a 200; another a 409 without `replace`."""
+    body = await read_spec_and_file(request)
+    fit, new = await fits_of(request).put(name, body, query, request.receive)
+    return _described(fit, 201 if new else 200)
+
+
+@router.get("/{name}", responses=answers(Fit))
+async def get_fit(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> Response:
+    """A stored fit's spec and answer."""
+    return _described(await fits_of(request).stored(name))
+
+
+@router.delete("/{name}", status_code=204)
+async def delete_fit(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> None:
+    """Delete a fit. Sessions that carry it on are untouched."""
+    await fits_of(request).delete(name)
+
+
+@router.post(
+    "/{name}/predict",
+    responses=answers(Predictions, tables=True),
+    openapi_extra=table_body({"x": 2.5, "z": 4}),
+)
+async def predict_from_fit(
+    request: Request, name: Name, query: Annotated[FitPredictQuery, Query()]
+) -> Response:
+    """A row for each row of a table: what the target should be, or else factors or memberships."""
+    sessions, upload = sessions_of(request), await read_upload(request)
+    fit, media = await fits_of(request).predictor(name), wanted_media(request, query)
+    settings, budget = sessions.settings, Budget(sessions.settings)
+    table = (
+        upload.table(settings) if upload.small else await sessions.compute(upload.table, settings)
+    )
+    if table.rows <= SHORT and media == JSON and fit.size < _SMALL_MODEL:
+        return json_reply(fit.predict(table, query, budget).json())
+    predicted = await sessions.compute(fit.predict, table, query, budget)
+    frame = await sessions.compute(predicted.frame)
+    return await table_reply(request, frame, media, predicted.around)

@@ -1,0 +1,74 @@
+"""The shapes of fits' answers, for the OpenAPI reference."""
+
+import operator
+from functools import reduce
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.schemas.fits.kinds import FIT_KINDS
+
+_SPEC: Any = reduce(operator.or_, FIT_KINDS.values())
+_FINDINGS = "What to know, in plain words, each with its remedy. Empty if all is well."
+_FIT: dict[str, Any] = {
+    "names": ["intercept", "x"],
+    "mean": {"intercept": 0.1, "x": 2.0},
+    "count": 12,
+}
+_FIT |= {"std": {"intercept": 0.2, "x": 0.03}, "findings": [], "ignored_columns": []}
+_ROW: dict[str, Any] = {
+    "y_expected": 5.1,
+    "y_expected_std": 0.4,
+    "y_curve_std": 0.1,
+    "y_low": 4.2,
+    "y_high": 6.0,
+}
+_ByName = dict[str, float | None] | None
+
+
+class Fit(BaseModel):
+    """A fit. Each kind adds keys of its own. What the rows do not determine is null."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_FIT]})
+
+    name: str | None = Field(None, description="Of a stored fit.")
+    spec: _SPEC | None = Field(None, description="Of a stored fit, with any selected values.")
+    names: list[str] | None = Field(None, description="The parameters, in the order of `cov`.")
+    mean: _ByName = Field(None, description="The best estimate of each parameter.")
+    std: _ByName = Field(None, description="Its standard error.")
+    cov: list[list[float | None]] | None = Field(None, description="The covariance matrix.")
+    interval: dict[str, list[float | None]] | None = Field(None, description="At 95%, by name.")
+    count: int | None = Field(None, description="The rows that were fitted.")
+    dropped: int | None = Field(None, description="The incomplete rows.")
+    r2: float | None = Field(None, description="The share of the target's variance explained.")
+    rss: float | None = Field(None, description="The residual sum of squares.")
+    residual_std: float | None = Field(None, description="The noise, estimated without bias.")
+    log_likelihood: float | None = Field(None, description="At the known or the likeliest noise.")
+    aic: float | None = Field(None, description="Akaike's criterion. Lower is better.")
+    bic: float | None = Field(None, description="Schwarz's criterion. Lower is better.")
+    findings: list[str] = Field([], description=_FINDINGS)
+    targets: dict[str, dict[str, Any]] | None = Field(
+        None, description="With a list as `target`, the keys above for each."
+    )
+    selected: dict[str, Any] | None = Field(None, description="The values that `select` chose.")
+    candidates: list[dict[str, Any]] | None = Field(
+        None, description="The values that it tried, each with its `score`."
+    )
+    ignored_columns: list[str] = Field(description="Columns that the fit does not read.")
+
+
+class Predictions(BaseModel):
+    """A row for each row that was sent, in its order."""
+
+    model_config = ConfigDict(
+        extra="allow",
+        json_schema_extra={
+            "examples": [
+                {"rows": [_ROW | {"extrapolated": False}], "findings": [], "ignored_columns": []}
+            ]
+        },
+    )
+
+    rows: list[dict[str, Any]] = Field(description="One flat object a row.")
+    findings: list[str] = Field(description=_FINDINGS)
+    ignored_columns: list[str] = Field(description="Columns that the fit does not read.")

@@ -1,0 +1,80 @@
+"""From a table to columns of numbers, where no column is special and dates count as seconds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from estimators.arrays import Floats
+from estimators.filters.protocol import NEVER
+from service.errors import Invalid, listed, shown, suggestion
+from service.readings import SECOND, Readings
+from service.tables.cells import read_numbers
+from service.tables.clock import read_clock
+from service.tables.headings import Headings
+from service.tables.intake import CellOptions
+from service.tables.names import TIME_NAMES, folded
+from service.tables.table import Table, as_series
+from service.tables.totals import ends_in_total
+
+
+class Numbers(NamedTuple):
+    names: tuple[str, ...]
+    values: Floats  # rows × names, by column in memory, with NaN for what is not measured
+    dated: tuple[str, ...]
+    remarks: dict[str, object]  # for the answer: what was ignored or skipped
+
+    def column(self, name: str) -> Floats | None:
+        return self.values[:, self.names.index(name)] if name in self.names else None
+
+    def select(self, names: tuple[str, ...]) -> Floats:
+        if names == self.names[: len(names)]:
+            return self.values[:, : len(names)]
+        return self.values.T[[self.names.index(name) for name in names]].T
+
+
+def read_table(
+    table: Table, needed: Sequence[str], stds: Sequence[str], options: CellOptions
+) -> Numbers:
+    """The columns `needed`, and any of the accuracies `stds` that the table has."""
+    headings = Headings(table, options.rename, options.decimal)
+    dates = headings.take_dates(needed)
+    found = headings.take([name for name in (*needed, *stds) if name not in dates], "")
+    for name in needed:
+        if name not in found and name not in dates and (table.rows or table.columns):
+            raise Invalid(
+                f"There is no column {shown(name)}: the table has {listed(table.columns)}."
+                f"{suggestion(name, headings.unused)} Map a column with ?rename=theirs:ours."
+            )
+    names = (*needed, *(name for name in stds if name in found))
+    values, skip = np.empty((len(names), table.rows)).T, options.bad_values == "skip"
+    skipped, ignored, times = 0, table.ignored_rows, None
+    for place, name in enumerate(names):
+        if name in found:
+            heading, column = found[name]
+            least = -np.inf if place < len(needed) else 0.0
+            skipped += read_numbers(values[:, place], column, heading, least, skip)
+        elif name in dates and (read := read_clock(dates[name], options, None, False, None)):
+            times = read[0]
+            values[:, place] = np.where(times == NEVER, np.nan, times / SECOND)
+    if table.untyped and table.rows > 1:
+        others = [place for place, name in enumerate(names) if name not in dates]
+        if times is not None and ends_in_total(Readings(times, names, values[:, others])):
+            values, ignored = values[:-1], ignored + 1
+        elif dates or any(folded(heading) in TIME_NAMES for heading in table.columns):
+            values = _without_blank_rows(values, table)
+    remarks: dict[str, object] = {"ignored_columns": list(headings.unused)}
+    remarks |= {"bad_values": skipped} if skip else {}
+    remarks |= {"ignored_rows": ignored} if ignored else {}
+    return Numbers(names, values, tuple(dates), remarks)
+
+
+def _without_blank_rows(values: Floats, table: Table) -> Floats:
+    """Where rows have times, one without is only space between them."""
+    blank = np.flatnonzero(np.isnan(values).all(axis=1))
+    if not len(blank):
+        return values
+    cells = [as_series(column).gather(blank) for column in table.columns.values()]
+    empty = pl.select(pl.all_horizontal(c.fill_null("").str.strip_chars() == "" for c in cells))
+    return np.delete(values.T, blank[empty.to_series().to_numpy()], axis=1).T
