@@ -13,8 +13,9 @@ from service.settings import Settings
 from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
+PARTS += ["fits", "nist", "learners"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
-PACKAGES += " jax fastapi uvicorn"
+PACKAGES += " scikit-learn lmfit jax fastapi uvicorn"
 
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):

@@ -18,7 +18,7 @@ CART = {
     "process_std": 0.2,
     "measurement_std": 1,
 }
-S = "/v1/sessions/s"
+S, F = "/v1/sessions/s", "/v1/fits/f"
 
 
 def ok(response, status=200):
@@ -81,6 +81,27 @@ def numbers(rows, name):
 def filtered_file(client, model, path, **params):
     parts = {"spec": (None, json.dumps(model)), "data": (path.name, path.read_bytes())}
     return ok(client.post("/v1/filter", files=parts, params=params))
+
+
+def table(**columns):
+    """With null for NaN."""
+    cells = {name: np.asarray(values).tolist() for name, values in columns.items()}
+    return {"columns": {name: [v if v == v else None for v in own] for name, own in cells.items()}}
+
+
+def fitted(client, spec, data, **params):
+    """Store a fit, in place of any other."""
+    response = client.put(F, json={**spec, "data": data}, params={"replace": True, **params})
+    assert response.is_success, response.text
+    return response.json()
+
+
+def predicted(client, data, **params):
+    return ok(client.post(f"{F}/predict", json=data, params=params))
+
+
+def vector(answer, key):
+    return np.array(list(answer[key].values()), float)
 
 
 def eventually(check, seconds=20):

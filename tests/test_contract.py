@@ -7,6 +7,7 @@ import pytest
 
 from estimators import compiled
 from service.schemas import answers
+from service.schemas.fits import answers as fit_answers
 from tests.calls import CART, LEVEL, S, create, get, ok, post, refused
 
 
@@ -41,9 +42,12 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
         shape = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
         for name, example in (examples or {"s": body.get("example")}).items():
             query = {"above": 2, "horizon": "7d"} if path.endswith("crossing") else {}
-            response = client.request(method, path.format(name=name), json=example, params=query)
+            item = "linear" if "/fits" in path and not examples else name
+            response = client.request(method, path.format(name=item), json=example, params=query)
             assert response.is_success, response.text
-            getattr(answers, shape.rpartition("/")[2]).model_validate(response.json())
+            (vars(answers) | vars(fit_answers))[shape.rpartition("/")[2]].model_validate(
+                response.json()
+            )
 
 
 def test_every_route_refuses_unknown_parameters(client):

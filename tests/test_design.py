@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from service.errors import Invalid
 from service.schemas.design import DesignKeys, Fourier
+from service.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -26,7 +27,9 @@ EVERYTHING = {
 
 
 def design(max_terms=5000, **keys):
-    return DesignKeys.model_validate({"target": "y"} | keys).design(max_terms, 2000)
+    spec = DesignKeys.model_validate(keys)
+    spec.check_count(Settings(max_terms=max_terms), "max_terms")
+    return spec.design(["y"], 2000)
 
 
 def matrix(built, values):
@@ -150,9 +153,8 @@ def test_a_bad_design_is_explained(keys, message):
 @pytest.mark.parametrize(
     "keys",
     [
-        {"target": ["y"]},
         {"inputs": [" x"]},
-        {"degree": 0},
+        {"degree": -1},
         {"degree": True},
         {"lags": {"x": [1.5]}},
         {"fourier": {"t": {"period": 1, "harmonics": 0}}},

@@ -4,19 +4,18 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats
 from estimators.filters.adapter import Adapter, Prepared
-from estimators.filters.protocol import Block, Filter, Trace
+from estimators.filters.protocol import Block, Carry, Filter, Trace
 from estimators.fits.design import Design
-
-TIME_COLUMN = "t"  # seconds
 
 
 class Terms:
     """Makes each row's terms from a block whose inputs are the design's other columns."""
 
-    def __init__(self, design: Design, target: str) -> None:
+    def __init__(self, design: Design, target: str, time: str) -> None:
+        """The column `time` is the row's time in seconds."""
         self.design = design
-        self.inputs = tuple(name for name in design.columns if name not in (target, TIME_COLUMN))
-        offered = (*self.inputs, target, TIME_COLUMN)
+        self.inputs = tuple(name for name in design.columns if name not in (target, time))
+        offered = (*self.inputs, target, time)
         self._places = np.array([offered.index(name) for name in design.columns], np.int64)
         self._zeros = np.zeros(len(design.names))
         # Lags look back over stored rows. An imagined row also looks back over those since.
@@ -50,11 +49,16 @@ class Terms:
 
 
 class Regression(Adapter):
-    """The extra is the error of the curve alone."""
+    """The extra is the error of the curve alone. `recent` are rows from before the first."""
 
-    def __init__(self, inner: Filter, terms: Terms) -> None:
+    def __init__(self, inner: Filter, terms: Terms, recent: Floats | None = None) -> None:
         super().__init__(inner, terms.notes)
-        self._terms = terms
+        self._terms, self._recent = terms, recent
+
+    def start(self) -> Carry:
+        if self._recent is None:
+            return super().start()
+        return self._joined(self.inner.start(), np.tile(self._recent.T.ravel(), 2))
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
         block, notes, lacking = self._terms.observed(block, notes)

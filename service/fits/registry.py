@@ -3,8 +3,10 @@
 import asyncio
 from collections import OrderedDict
 from functools import partial
+from typing import Any
 
-from service.errors import Conflict, NotFound, Unavailable, shown
+from service.errors import Conflict, Invalid, NotFound, Unavailable, shown
+from service.fits.continuing import carried_on
 from service.fits.job import Job, opened, perform, session_table
 from service.fits.predicting import Predictor
 from service.fits.workers import Departure, Workers
@@ -94,6 +96,12 @@ class Fits:
     def _forget(self, name: str) -> None:
         if (old := self._open.pop(name, None)) is not None:
             self._bytes -= old.size + _OVERHEAD
+
+    async def carried_on(self, name: object, keys: dict[str, Any]) -> dict[str, Any]:
+        """The model of a session that carries a fit on."""
+        if not isinstance(name, str):
+            raise Invalid(f"fit must be the name of a stored fit, not {shown(name)}.")
+        return await self._sessions.compute(carried_on, await self.predictor(name), keys)
 
     async def predictor(self, name: str) -> Predictor:
         if name not in self._open:

@@ -11,6 +11,7 @@ from service.routes.reference import MODEL_BODY, answers
 from service.routes.replies import (
     Name,
     catalogue_reply,
+    fits_of,
     json_reply,
     sessions_of,
 )
@@ -50,9 +51,10 @@ async def put_session(
 ) -> Response:
     """Create a session. The same model again is a 200; another is a 409 without `replace`."""
     sessions, upload = sessions_of(request), await read_upload(request)
-    engine = await sessions.compute(
-        lambda: sessions.engines.requested(upload.json(sessions.settings))
-    )
+    model = await sessions.compute(upload.json, sessions.settings)
+    if isinstance(model, dict) and "fit" in model:
+        model = await fits_of(request).carried_on(model.pop("fit"), model)
+    engine = await sessions.compute(sessions.engines.requested, model)
     snapshot, new = await sessions.put(name, engine, query.replace)
     return _described(snapshot, 201 if new else 200)
 

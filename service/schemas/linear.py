@@ -10,15 +10,18 @@ from pydantic import ConfigDict, Field
 
 from estimators.arrays import Floats
 from estimators.filters import regression
-from estimators.filters.linear import unobservable
+from estimators.filters.continued import Continued
+from estimators.filters.linear import LinearFilter, unobservable
 from estimators.filters.linear_model import Labels, LinearModel
 from estimators.filters.protocol import Block, Filter
+from estimators.fits.sample import Unfittable
 from estimators.learning.template import Noise, Template
 from service.errors import Invalid, listed
 from service.schemas import arrays
 from service.schemas.design import DesignKeys
 from service.schemas.gaussian import GaussianSpec, Unit
 from service.schemas.spec import Names, one_dynamics
+from service.schemas.start import FitStart
 from service.schemas.values import Column, Columns, Matrix
 from service.settings import Settings
 
@@ -60,11 +63,11 @@ class Spelled(GaussianSpec):
         given = Noise(process.diagonal()[: len(sources)], sensors.diagonal(), resolution)
         return [Unit(sources, names.channels, lambda _: template, given)]
 
-    def unheld(self) -> Filter:
+    def linear_model(self) -> LinearModel:
         names, model = self.names(), self.units()[0].model()
         mean, cov = arrays.prior(self.prior, names.states)
         labels = Labels(names.states, names.channels, names.inputs[: model.control.shape[1]])
-        return self.linear_filter(replace(model, prior_mean=mean, prior_cov=cov, labels=labels))
+        return replace(model, prior_mean=mean, prior_cov=cov, labels=labels)
 
 
 class Linear(Spelled):
@@ -101,6 +104,9 @@ class Linear(Spelled):
             () if self.control is None else named(self.inputs, "u", width),
         )
 
+    def unheld(self) -> Filter:
+        return self.linear_filter(self.linear_model())
+
     def peers(self, channel: str) -> list[str]:
         rows = dict(zip(self.names().channels, arrays.rows_of(self.observation), strict=True))
         return [name for name, row in rows.items() if row == rows[channel] and name != channel]
@@ -126,8 +132,8 @@ class Linear(Spelled):
 
 
 @lru_cache(maxsize=64)
-def _terms(keys: str, target: str) -> regression.Terms:
-    return regression.Terms(DesignKeys.model_validate_json(keys).design([target]), target)
+def _terms(keys: str, target: str, time: str) -> regression.Terms:
+    return regression.Terms(DesignKeys.model_validate_json(keys).design([target]), target, time)
 
 
 class Regression(DesignKeys, Spelled):
@@ -138,13 +144,17 @@ class Regression(DesignKeys, Spelled):
 
     kind: Literal["regression"] = Field(description="The kind of model.")
     target: Column = Field(description="The column to explain.")
+    time: Column = Field("t", description="The name by which terms read the row's time in seconds.")
+    start: FitStart | None = Field(None, description="In place of a prior, a fit's posterior.")
 
     @property
     def discrete(self) -> bool:
         return self.time_unit is None
 
     def _design(self) -> regression.Terms:
-        return _terms(self.model_dump_json(include=set(DesignKeys.model_fields)), self.target)
+        return _terms(
+            self.model_dump_json(include=set(DesignKeys.model_fields)), self.target, self.time
+        )
 
     def meaning(self) -> dict[str, Any]:
         return super().meaning() | {"names": self.names(), "discrete": self.discrete}
@@ -152,13 +162,19 @@ class Regression(DesignKeys, Spelled):
     def check(self, settings: Settings) -> None:
         if self.hold is not None:
             raise Invalid("hold is for sensors that report on change, and not for a regression.")
+        if self.start is not None and self.prior is not None:
+            raise Invalid("Give prior or start, not both.")
         self.check_count(settings, "max_states")
         self.design([self.target], settings.max_formula_characters)
         super().check(settings)
 
     def names(self) -> Names:
         terms, curve = self._design(), f"{self.target}_curve_std"
-        return Names(terms.design.names, (self.target,), terms.inputs, (curve,), True)
+        names = Names(terms.design.names, (self.target,), terms.inputs, (curve,), True)
+        if self.start is None:
+            return names
+        # A fit may have the input t, which in a session's tables is the time.
+        return names._replace(headings=tuple("t_slope" if n == "t" else n for n in names.states))
 
     def process_noise(self, states: tuple[str, ...]) -> Floats:
         if self.process_std is None and self.process_cov is not None:
@@ -178,4 +194,13 @@ class Regression(DesignKeys, Spelled):
         return terms.observed(block, np.full(sum(terms.notes.values()), np.nan))[0]
 
     def unheld(self) -> Filter:
-        return regression.Regression(super().unheld(), self._design())
+        terms, model = self._design(), self.ruled(self.linear_model())
+        if self.start is None:
+            return regression.Regression(LinearFilter(model), terms)
+        start, recent = self.start.belief(self, terms.design), self.start.recent(terms.design)
+        if model.waiting is not None and model.waiting.any():
+            return regression.Regression(LinearFilter(model), terms, recent)
+        try:
+            return regression.Regression(Continued(model, start), terms, recent)
+        except Unfittable as error:
+            raise Invalid(str(error)) from None

@@ -40,6 +40,7 @@ class Names(NamedTuple):
     intervals: bool = False  # the states have intervals of their own, rather than normal ones
     choices: tuple[Choice, ...] = ()  # columns of labels, which fill some of the channels
     without_std: frozenset[str] = frozenset()  # channels for which a row has no accuracy to give
+    headings: tuple[str, ...] = ()  # of the states in tables, if not their names
 
 
 def class_columns(classes: tuple[str, ...]) -> tuple[str, ...]:

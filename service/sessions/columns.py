@@ -25,7 +25,8 @@ def _headings(names: tuple[str, ...], ends: tuple[str, ...]) -> list[str]:
 
 
 def grid_headings(names: Names) -> list[str]:
-    return ["t", *_headings(names.states, _STATE), *names.extras * (not names.extras_ahead_only)]
+    states = names.headings or names.states
+    return ["t", *_headings(states, _STATE), *names.extras * (not names.extras_ahead_only)]
 
 
 def history_headings(names: Names) -> list[str]:
