@@ -36,7 +36,7 @@ def in_process(spec, names, values):
     """From the spec and an array to the answer's bytes."""
     budget = Budget(SETTINGS)
     plan = parse_plan(dict(spec), SETTINGS, budget.afford)
-    return perform(Job(plan, Numbers((*names, "y"), values, (), {})), False, budget).answer
+    return perform(Job(plan, Numbers((*names, "y"), values, (), {}), 0.0), False, budget).answer
 
 
 def send(connection, method, path, body, media="application/json"):
@@ -59,16 +59,19 @@ def as_arrow(spec, names, values):
     return body, "multipart/form-data; boundary=estimand-benchmark"
 
 
-def beside(connection, what, spec, data, peers):
+def uploaded(port, *body):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        send(connection, "POST", "/v1/fits", *body)
+
+
+def beside(port, what, spec, data, peers):
     """The best of seven runs of each, taken in turn."""
     x, y, names = data
     spec = {"kind": "linear", "target": "y", "inputs": names, **spec}
     values = np.asfortranarray(np.column_stack((x, y)))
     ours = {
         "in process": partial(in_process, spec, names, values),
-        "Arrow over HTTP": partial(
-            send, connection, "POST", "/v1/fits", *as_arrow(spec, names, values)
-        ),
+        "Arrow over HTTP": partial(uploaded, port, *as_arrow(spec, names, values)),
     }
     calls = ours | {name: call for name, (call, _) in peers.items()}
     rounds = [[seconds(call) for call in calls.values()] for _ in range(7)]
@@ -84,19 +87,19 @@ def with_errors(x, y):
     return sm.OLS(y, sm.add_constant(x)).fit().bse
 
 
-def large(connection):
+def large(port):
     for size in ((200_000, 20), (20_000, 200), (2_000_000, 3)):
         x, y, _ = data = problem(*size)
         peers = {
             "statsmodels": (partial(with_errors, x, y), 2),
             "scikit-learn, no errors": (partial(LinearRegression().fit, x, y), 1),
         }
-        yield from beside(connection, "Least squares", {}, data, peers)
+        yield from beside(port, "Least squares", {}, data, peers)
     ridge = {"method": "ridge", "select": {"by": "loo", "over": {"penalty": PENALTIES}}}
     for size in ((200_000, 20), (5000, 100), (500, 10)):
         x, y, _ = data = problem(*size)
         peers = {"RidgeCV": (partial(RidgeCV(PENALTIES).fit, x, y), 2)}
-        yield from beside(connection, "50 penalties by `loo`", ridge, data, peers)
+        yield from beside(port, "50 penalties by `loo`", ridge, data, peers)
 
 
 def small(connection, port):
@@ -124,14 +127,10 @@ def small(connection, port):
     )
     slow = fit | {"method": "bayes", "prior": {"mean": 0, "std": 1}}
     slow["select"] = {"by": "loo", "over": {"degree": list(range(1, 13)) * 5}}
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as other:
-        asker = threading.Thread(
-            target=send, args=(other, "POST", "/v1/fits", json.dumps(slow).encode())
-        )
-        asker.start()
-        waits = []
-        while asker.is_alive():
-            waits.append(seconds(post))
+    asker, waits = threading.Thread(target=uploaded, args=(port, json.dumps(slow).encode())), []
+    asker.start()
+    while asker.is_alive():
+        waits.append(seconds(post))
     busy, idle = (np.percentile(own, 99) * 1e3 for own in (waits, [seconds(post) for _ in waits]))
     yield Result(
         "p99 of POSTs during a long fit", f"{busy:.2f} ms", f"idle {idle:.2f} ms", idle / busy, 0.5
@@ -141,6 +140,6 @@ def small(connection, port):
 def measure(folder):
     with serving(folder / "fits.db") as (_, client):
         port = client.base_url.port
-        for part in (partial(small, port=port), large):
-            with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-                yield from part(connection)
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            yield from small(connection, port)
+        yield from large(port)

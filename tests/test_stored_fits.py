@@ -1,5 +1,6 @@
 """Fits as things in the service: storing, tables in and out, access, and long fits."""
 
+import gzip
 import io
 import json
 import shutil
@@ -116,6 +117,17 @@ def test_dates_count_as_seconds(client, days):
     rows = predicted(client, [{"date": "2026-03-14T12:00:00Z"}])["rows"]
     assert rows[0]["y_expected"] == pytest.approx(2.5)
     assert "date_order" in refused(client.post(f"{F}/predict", json={"date": "01/02/2026"}))
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+def test_a_multipart_body_must_be_whole(client, packed):
+    head = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n'.format
+    body = f"{head('data')}{CSV}\r\n{head('spec')}{json.dumps(LINE)}\r\n--b--\r\n".encode()
+    media = "multipart/form-data; boundary=b"
+    assert ok(upload(client, packed(body), media, "/v1/fits"))["count"] == 5
+    for cut in range(0, len(body) - 2, 7):
+        assert "cannot be read" in refused(upload(client, packed(body[:cut]), media, "/v1/fits"))
+    assert "boundary" in refused(upload(client, body, "multipart/form-data", "/v1/fits"))
 
 
 def test_cells_and_columns_are_read_as_elsewhere(client):

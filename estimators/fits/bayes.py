@@ -25,7 +25,7 @@ def _statements(coefficients: Floats, mean: Floats, cov: Floats) -> tuple[Rows, 
     soft, exact = rows[:0], rows[~loose]
     if loose.any():
         std, root = correlation_root(cov[np.ix_(loose, loose)])
-        scaled = rows[loose] / std[:, None]
+        scaled = finite(rows[loose] / std[:, None])
         # Independent priors stay apart, since their rows may differ in size by any factor.
         soft = (
             linalg.solve(root.T, scaled) if len(root) == len(std) else linalg.pinv(root.T) @ scaled
@@ -83,7 +83,7 @@ def _over_noise(reduced: Reduced, soft: Rows, plain: LinearFit, intercept: bool)
     logs = np.linspace(low, high, 16 * _NODES)
     while True:
         density = finite(densities(logs)[1])
-        inside = np.flatnonzero(density > density.max() - _NEGLIGIBLE)
+        inside = np.flatnonzero(density >= density.max() - _NEGLIGIBLE)
         first, last = max(inside[0] - 1, 0), min(inside[-1] + 1, len(logs) - 1)
         done = last - first > _NODES // 2 or logs[last] - logs[first] < 1e-6
         logs = np.linspace(logs[first], logs[last], _NODES)

@@ -27,9 +27,20 @@ from service.tables.numbers import Numbers, read_table
 from service.tables.table import Table, named_columns
 
 
+def _seconds(plan: Plan, rows: int) -> float:
+    candidates, select = plan
+    last = max(
+        spec.seconds(rows) * (1 if spec.has_variance else 1 + HELD_OUT_FOLDS)
+        for _, spec in candidates
+    )
+    scoring = 0.0 if select is None else selection.seconds(candidates, select, rows)
+    return (last + scoring) * max(len(candidates[0].spec.targets), 1)
+
+
 class Job(NamedTuple):
     plan: Plan
     numbers: Numbers
+    seconds: float  # roughly
 
     @staticmethod
     def of(plan: Plan, table: Table, query: CellsQuery, budget: Budget) -> "Job":
@@ -37,19 +48,8 @@ class Job(NamedTuple):
         needed = dict.fromkeys(name for spec in specs for name in (*spec.columns, *spec.targets))
         stds = dict.fromkeys(name for spec in specs for name in std_columns(spec))
         budget.hold(max(spec.cells(table.rows) for spec in specs))
-        return Job(
-            plan, read_table(table, list(needed), [s for s in stds if s not in needed], query)
-        )
-
-    def seconds(self) -> float:
-        """Roughly how long it takes."""
-        (candidates, select), rows = self.plan, len(self.numbers.values)
-        last = max(
-            spec.seconds(rows) * (1 if spec.has_variance else 1 + HELD_OUT_FOLDS)
-            for _, spec in candidates
-        )
-        scoring = 0.0 if select is None else selection.seconds(candidates, select, rows)
-        return (last + scoring) * max(len(candidates[0].spec.targets), 1)
+        numbers = read_table(table, list(needed), [s for s in stds if s not in needed], query)
+        return Job(plan, numbers, _seconds(plan, table.rows))
 
     def digest(self) -> bytes:
         """The same for the same request, however its table was written."""
@@ -130,7 +130,7 @@ def _listed(value: Any) -> Any:
 
 def perform(job: Job, keep: bool, budget: Budget) -> StoredFit:
     """With no name or digest yet, and with models only if they are to be kept."""
-    (candidates, select), numbers = job
+    (candidates, select), numbers, _ = job
     spec, chosen, reports, fitted = candidates[0].spec, Report(), {}, []
     with np.errstate(all="ignore"):
         if select is not None:

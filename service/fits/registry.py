@@ -20,6 +20,7 @@ Body = tuple[Upload, Upload | None]
 # Opened fits stay in memory up to this many bytes. Each counts as its arrays and a little more.
 _ROOM, _OVERHEAD = 256 * 2**20, 2**14
 _HEAVY_SECONDS = 0.2
+_SOONER = "Use fewer rows, terms, folds or candidates."
 
 
 class Fits:
@@ -43,11 +44,11 @@ class Fits:
 
     async def _perform(self, job: Job, keep: bool, budget: Budget, gone: Departure) -> StoredFit:
         return await self._workers.run(
-            perform, job, keep, seconds=job.seconds(), budget=budget, gone=gone
+            perform, job, keep, seconds=job.seconds, budget=budget, gone=gone
         )
 
     async def fit(self, body: Body, query: CellsQuery, gone: Departure) -> bytes:
-        budget = Budget(self._sessions.settings)
+        budget = Budget(self._sessions.settings, advice=_SOONER)
         job = await self._job(body, query, budget, gone)
         return (await self._perform(job, False, budget, gone)).answer
 
@@ -55,7 +56,7 @@ class Fits:
         self, name: str, body: Body, query: PutFitQuery, gone: Departure
     ) -> tuple[StoredFit, bool]:
         """The fit, and whether its name is new."""
-        budget = Budget(self._sessions.settings)
+        budget = Budget(self._sessions.settings, advice=_SOONER)
         job = await self._job(body, query, budget, gone)
         digest = await self._sessions.compute(job.digest)
         rival = partial(self._rival, name, digest, query.replace)

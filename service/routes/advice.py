@@ -6,8 +6,9 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
+from service.routes.bodies import sessions_of
 from service.routes.reference import answers
-from service.routes.replies import Name, json_reply, sessions_of
+from service.routes.replies import Name, json_reply
 from service.schemas.answers import Crossing, Diagnostics
 from service.schemas.queries import CrossingQuery, NoQuery
 from service.sessions import timeline

@@ -1,22 +1,20 @@
 """Reading request bodies within the limits."""
 
-from collections.abc import AsyncGenerator
-from pathlib import PurePath
-
 from fastapi import Request
-from starlette.datastructures import UploadFile
-from starlette.formparsers import MultiPartException, MultiPartParser
 
-from service.errors import Invalid, Problem, TooLarge, Unavailable, Unsupported, listed, shown
+from service.errors import Problem, TooLarge, Unavailable, Unsupported, shown
+from service.sessions.registry import Sessions
 from service.settings import Settings
-from service.tables.formats import BY_NAME, CSV, JSON, MEDIA_TYPES, NDJSON, Upload
+from service.tables.formats import Upload, media_type
+from service.tables.multipart import MULTIPART, read_parts
 
-MULTIPART = "multipart/form-data"
-_BY_SUFFIX = {f".{name}": media for name, media in BY_NAME.items()} | {".jsonl": NDJSON}
+# Copying more pieces of a body than this would hold up the event loop.
+_FEW_PIECES = 8
 
 
-def media_type(header: str | None) -> str:
-    return (header or "").partition(";")[0].strip().lower()
+def sessions_of(request: Request) -> Sessions:
+    sessions: Sessions = request.scope["state"]["sessions"]
+    return sessions
 
 
 def header(request: Request, name: bytes) -> str:
@@ -25,7 +23,7 @@ def header(request: Request, name: bytes) -> str:
     return value.decode("latin-1")
 
 
-async def read_upload(request: Request) -> Upload:
+async def _read_pieces(request: Request) -> list[bytes]:
     shared, scope = request.scope["state"], request.scope
     settings: Settings = shared["sessions"].settings
     load = shared["load"]
@@ -44,38 +42,22 @@ async def read_upload(request: Request) -> Upload:
             beyond = settings.beyond("max_buffered_bytes")
             raise Unavailable(f"The bytes of bodies in progress are {beyond}. Try again shortly.")
         if not message.get("more_body") and size <= settings.max_body_bytes:
-            return Upload(b"".join(pieces), media_type(header(request, b"content-type")))
+            return pieces
     raise TooLarge(f"The body's bytes are {settings.beyond('max_body_bytes')}. Send it in parts.")
+
+
+async def read_upload(request: Request) -> Upload:
+    pieces, media = await _read_pieces(request), media_type(header(request, b"content-type"))
+    if len(pieces) <= _FEW_PIECES:
+        return Upload(b"".join(pieces), media)
+    return Upload(await sessions_of(request).compute(b"".join, pieces), media)
 
 
 async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:
     """The parts `spec` and `data` of a multipart body; or else the body alone."""
-    sessions, upload = request.scope["state"]["sessions"], await read_upload(request)
-    if upload.media_type != MULTIPART:
-        return upload, None
-    body = await sessions.compute(upload.unpacked, sessions.settings)
-
-    async def stream() -> AsyncGenerator[bytes, None]:
-        yield body
-
-    parser = MultiPartParser(request.headers, stream(), max_files=2, max_part_size=len(body))
-    parser.spool_max_size = len(body)
-    try:
-        form = await parser.parse()
-    except MultiPartException as error:
-        raise Invalid(f"The multipart body cannot be read: {error.message}") from None
-    if sorted(names := [name for name, _ in form.multi_items()]) != ["data", "spec"]:
-        raise Invalid(
-            f"The parts are {listed(names)}, but must be 'spec' (the JSON) and 'data' (a file)."
-        )
-    spec, data = await _part(form["spec"]), await _part(form["data"])
-    return Upload(spec.body, JSON), data
-
-
-async def _part(part: UploadFile | str) -> Upload:
-    """Clients often send a file with no useful type. Its name then decides, and else it is CSV."""
-    if isinstance(part, str):
-        return Upload(part.encode(), CSV)
-    suffix = PurePath((part.filename or "").lower().removesuffix(".gz")).suffix
-    media = MEDIA_TYPES.get(media_type(part.content_type)) or _BY_SUFFIX.get(suffix, CSV)
-    return Upload(await part.read(), media)
+    sessions, stated = sessions_of(request), header(request, b"content-type")
+    if media_type(stated) != MULTIPART:
+        return await read_upload(request), None
+    return await sessions.compute(
+        read_parts, await _read_pieces(request), stated, sessions.settings
+    )

@@ -6,13 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
-from service.routes.bodies import read_upload
+from service.routes.bodies import read_upload, sessions_of
 from service.routes.reference import answers, table_body
 from service.routes.replies import (
     Name,
     json_reply,
     page_reply,
-    sessions_of,
     table_reply,
     wanted_media,
     window_of,

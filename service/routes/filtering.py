@@ -8,9 +8,9 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
-from service.routes.bodies import read_spec_and_file
+from service.routes.bodies import read_spec_and_file, sessions_of
 from service.routes.reference import FILTER_BODY, answers
-from service.routes.replies import json_reply, sessions_of, table_reply, wanted_media
+from service.routes.replies import json_reply, table_reply, wanted_media
 from service.schemas.answers import Filtered
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import filter_table, stored_table

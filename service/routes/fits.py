@@ -5,14 +5,13 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import read_spec_and_file, read_upload
+from service.routes.bodies import read_spec_and_file, read_upload, sessions_of
 from service.routes.reference import FIT_BODY, answers, table_body
 from service.routes.replies import (
     Name,
     catalogue_reply,
     fits_of,
     json_reply,
-    sessions_of,
     table_reply,
     wanted_media,
 )

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import BaseModel
 
 from service.routes import problems
-from service.routes.bodies import MULTIPART
 from service.schemas.answers import ProblemDetails
 from service.schemas.fits.kinds import FIT_KINDS
 from service.schemas.models import KINDS
 from service.schemas.presets import LEVEL
 from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
+from service.tables.multipart import MULTIPART
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _ROW = {"type": "object", "additionalProperties": True}

@@ -11,13 +11,12 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator
 
 from service.fits.registry import Fits
-from service.routes.bodies import header, media_type
+from service.routes.bodies import header, sessions_of
 from service.schemas.queries import FormatQuery, ListQuery, MeasurementsQuery
 from service.schemas.values import check_name
 from service.sessions.past import Page, Window
-from service.sessions.registry import Sessions
 from service.store.view import View
-from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES
+from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES, media_type
 from service.tables.output import encode
 from service.tables.times import date_text
 
@@ -27,11 +26,6 @@ Name = Annotated[
     AfterValidator(check_name),
 ]
 _STREAMED_CELLS = 100_000
-
-
-def sessions_of(request: Request) -> Sessions:
-    sessions: Sessions = request.scope["state"]["sessions"]
-    return sessions
 
 
 def fits_of(request: Request) -> Fits:

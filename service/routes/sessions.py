@@ -6,14 +6,13 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import read_upload
+from service.routes.bodies import read_upload, sessions_of
 from service.routes.reference import MODEL_BODY, answers
 from service.routes.replies import (
     Name,
     catalogue_reply,
     fits_of,
     json_reply,
-    sessions_of,
 )
 from service.schemas.answers import Rows, Session
 from service.schemas.queries import ListQuery, NoQuery, PutQuery, SpanQuery

@@ -11,8 +11,13 @@ class Overdue(Invalid):
 
 
 class Budget:
-    def __init__(self, settings: Settings, seconds: float | None = None) -> None:
-        self.settings = settings
+    def __init__(
+        self,
+        settings: Settings,
+        seconds: float | None = None,
+        advice: str = "Use fewer rows at a time, or shorter gaps between them.",
+    ) -> None:
+        self.settings, self._advice = settings, advice
         self._deadline = time.monotonic() + (seconds or settings.max_seconds)
 
     @property
@@ -22,7 +27,7 @@ class Budget:
     def overdue(self) -> Overdue:
         return Overdue(
             f"The computation's seconds would be {self.settings.beyond('max_seconds')}. "
-            "Nothing was changed. Use fewer rows at a time, or shorter gaps between them."
+            f"Nothing was changed. {self._advice}"
         )
 
     def afford(self, seconds: float = 0) -> None:

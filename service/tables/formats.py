@@ -31,7 +31,11 @@ MEDIA_TYPES = {media: media for media in (*BY_NAME.values(), ARROW_FILE)} | {
 # What browsers and Windows call a saved table. No answer comes in these.
 _ALSO_CSV = dict.fromkeys(("text/tab-separated-values", "application/vnd.ms-excel"), CSV)
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
+
+
+def media_type(header: str) -> str:
+    return header.partition(";")[0].strip().lower()
 
 
 class Upload(NamedTuple):
@@ -41,16 +45,16 @@ class Upload(NamedTuple):
     @property
     def small(self) -> bool:
         """Whether reading it costs less than handing it to a thread."""
-        return self.media_type == JSON and len(self.body) < 2048 and self.body[:2] != _GZIP
+        return self.media_type == JSON and len(self.body) < 2048 and self.body[:2] != GZIP
 
     @property
     def heavy(self) -> bool:
         """Whether reading it could keep other threads waiting for long."""
-        size = len(self.body) * (16 if self.body[:2] == _GZIP else 1)
+        size = len(self.body) * (16 if self.body[:2] == GZIP else 1)
         return MEDIA_TYPES.get(self.media_type) in (JSON, NDJSON) and size > 2**21
 
     def unpacked(self, settings: Settings) -> bytes:
-        if self.body[:2] != _GZIP:
+        if self.body[:2] != GZIP:
             return self.body
         pieces, size = [], 0
         try:
