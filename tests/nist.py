@@ -6,6 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 LINEAR = "Norris Pontius NoInt1 NoInt2 Filip Longley Wampler1 Wampler2 Wampler3 Wampler4 Wampler5"
+NONLINEAR = (
+    "Misra1a Chwirut2 Chwirut1 Lanczos3 Gauss1 Gauss2 DanWood Misra1b Kirby2 Hahn1 Nelson MGH17 "
+    "Lanczos1 Lanczos2 Gauss3 Misra1c Misra1d Roszman1 ENSO MGH09 Thurber BoxBOD Rat42 MGH10 "
+    "Eckerle4 Rat43 Bennett5"
+)
 
 
 class Certified(NamedTuple):
@@ -31,6 +36,20 @@ def linear_spec(problem):
     degree = (len(problem.names) - intercept) // len(inputs)
     spec = {"kind": "linear", "target": "y", "inputs": inputs, "degree": degree}
     return spec | {"intercept": intercept, "data": {"columns": problem.columns}}
+
+
+def nonlinear_spec(problem, start):
+    """From the file's own formula, and its first or second starting point: 0 or 1."""
+    side, text = re.search(
+        r"(log\[y\]|y) += (.*?)\+ +e\s", problem.text.split("Model:")[1], re.S
+    ).groups()
+    formula = " ".join(text.split()).translate(str.maketrans("[]", "()")).replace("arctan", "atan")
+    columns = problem.columns | (
+        {} if side == "y" else {"y": np.log(problem.columns["y"]).tolist()}
+    )
+    parameters = dict(zip(problem.names, problem.numbers[:, start].tolist(), strict=True))
+    spec = {"kind": "nonlinear", "target": "y", "formula": formula, "parameters": parameters}
+    return spec | {"data": {"columns": columns}}
 
 
 def digits(found, wanted):

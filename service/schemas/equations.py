@@ -11,14 +11,26 @@ from estimators.arrays import Floats
 from estimators.filters.nonlinear.equations import Equations, Formula
 from estimators.formulas.graph import CURVED
 from estimators.formulas.parse import FUNCTIONS, parse
+from estimators.formulas.tape import Tape
 from service.errors import Invalid, listed, sentence, shown
 from service.schemas import arrays
 from service.schemas.noises import Lookup, RandomVariable
 from service.schemas.spec import Range, one_dynamics, spans
-from service.schemas.values import Column, Columns, Number, Strict, must_be
+from service.schemas.values import Column, Columns, Number, Strict, check_column, must_be
 
 Formulas = dict[Column, Annotated[str | Number, must_be("a formula, such as 'x + v*dt'")]]
 _RESERVED = ("t", "dt", "pi", "and", "or", "not", "True", "False")
+
+
+def tape_of_columns(place: str, text: str) -> Tape:
+    """For a formula in which any name may be a column's. `place` opens a sentence about it."""
+    try:
+        tape = parse(text)
+        for name in tape.names:
+            check_column(name)
+    except ValueError as error:
+        raise Invalid(f"{place} is not a formula: {sentence(error)}") from None
+    return tape
 
 
 def ends(bounds: dict[str, Range], states: tuple[str, ...]) -> Floats:

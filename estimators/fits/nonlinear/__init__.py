@@ -1,0 +1,1 @@
+"""Least squares for a formula of columns and parameters."""

@@ -1,0 +1,149 @@
+"""A nonlinear fit, from its start to a converged answer or a refusal."""
+
+import math
+from itertools import chain, islice
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Flags, Floats
+from estimators.fits.curve import Curve
+from estimators.fits.nonlinear import descent, refusals, searches
+from estimators.fits.nonlinear.formula import Formula, Parameters
+from estimators.fits.nonlinear.marquardt import marquardt
+from estimators.fits.nonlinear.misfit import Misfit
+from estimators.fits.nonlinear.tangent import Tangent
+from estimators.fits.nonlinear.verdict import Verdict, judged, scattered
+from estimators.fits.sample import Check, Sample
+from estimators.fits.squares import Goodness, Solution, solve
+
+Method = Literal[
+    "levenberg_marquardt", "gradient_descent", "conjugate_gradient", "annealing", "genetic"
+]
+DESCENTS = {"gradient_descent": descent.steepest, "conjugate_gradient": descent.conjugate}
+SEARCHES = {"annealing": searches.anneal, "genetic": searches.evolve}
+LONG_ROWS, PILOT_ROWS = 40_000, 10_000  # a long sample is first fitted on some of its rows
+_RESTARTS, _DEAR_RESTARTS = 12, 1
+_SADDLES = 4
+
+
+class NonlinearFit(NamedTuple):
+    solution: Solution  # of the parameters that are not fixed; its mean is the best point
+    goodness: Goodness
+    noise: float  # the variance of a new reading about the curve
+    evaluations: int
+
+    def about(self, values: Floats, slopes: Floats) -> tuple[Curve, Floats]:
+        """Functions of the parameters, by the delta method; and a root of their covariance."""
+        spread = self.solution.spread(slopes)
+        known = np.isfinite(values)
+        if self.solution.null.size:
+            known &= ~self.solution.leaves_open(slopes)
+        # What no parameter moves is certain, even where the noise is not known.
+        spread = np.where(spread == 0, 0.0, spread * math.sqrt(self.goodness.variance))
+        variances = np.where(known, np.sum(spread**2, axis=1), np.nan)
+        mean = np.where(known, values, np.nan)
+        return Curve.single(mean, variances, self.noise, self.goodness.dof), spread
+
+    def curve(self, formula: Formula, x: Floats) -> Curve:
+        slopes = formula.slopes(self.solution.mean, x)
+        return self.about(slopes[:, -1], slopes[:, :-1])[0]
+
+
+def _better(first: Verdict | None, second: Verdict | None) -> Verdict | None:
+    """The lower. Of two that are level, one that converged, and then the first."""
+    if first is None or second is None:
+        return first or second
+    lead, slack = first.tangent.rss - second.tangent.rss, second.tangent.slack
+    if first.converged != second.converged:
+        slack = -slack if second.converged else first.tangent.slack
+    return second if lead > slack else first
+
+
+def _swapped(start: Floats, found: Verdict, linear: Flags) -> bool:
+    """Whether terms may have traded places or signs, as solved parameters let them.
+
+    Those change sign by way of infinity when the others pass each other, or pass zero. Moving
+    them all keeps to the terms that the start meant.
+    """
+    point = found.tangent.point
+    if (start * point >= 0)[linear].all():
+        return False
+    before, after = (np.append(own[~linear], 0.0) for own in (start, point))
+    return bool((np.subtract.outer(before, before) * np.subtract.outer(after, after) < 0).any())
+
+
+def _run(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
+    """Downhill from one start. None if there is no slope to go by."""
+
+    def solving(solved: Flags) -> Verdict | None:
+        here = Tangent.at(misfit, marquardt(misfit, start, solved))
+        return here and judged(misfit, here)
+
+    if method in DESCENTS:
+        here = Tangent.at(misfit, start)
+        here = here and descent.descended(misfit, here, DESCENTS[method])
+        return here and judged(misfit, here, polish=descent.near(here))
+    linear = misfit.formula.linear
+    found = solving(linear)
+    if not linear.any() or (found and found.converged and not _swapped(start, found, linear)):
+        return found
+    return _better(solving(np.zeros_like(linear)), found)
+
+
+def _best(misfit: Misfit, starts: list[Floats], method: Method, restarts: int) -> Verdict | None:
+    """The first run that converges with none lower before it, or else the lowest."""
+    best = None
+    for start in chain(starts, islice(scattered(misfit), restarts)):
+        found = _run(misfit, start, method)
+        for _ in range(_SADDLES):
+            if found and found.onward is not None:
+                found = _run(misfit, found.onward, method)
+        if (best := _better(best, found)) and best.converged:
+            break
+    return best
+
+
+def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
+    start = misfit.parameters.start
+    if method in SEARCHES and len(start):
+        start = searches.searched(misfit, SEARCHES[method], seed)
+    return _best(misfit, [start], method, _DEAR_RESTARTS if method in DESCENTS else _RESTARTS)
+
+
+def _piloted(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
+    sample, parameters = misfit.sample, misfit.parameters
+    rows = np.sort(np.random.default_rng(seed).choice(sample.rows, PILOT_ROWS, replace=False))
+    pilot = Misfit(misfit.formula, parameters, sample.at(rows), misfit.check)
+    found = _explored(pilot, method, seed)
+    misfit.evaluations += pilot.evaluations
+    starts = [] if found is None else [found.tangent.point]
+    return _best(misfit, [*starts, parameters.start], method, 0)
+
+
+def fit(
+    formula: Formula,
+    parameters: Parameters,
+    sample: Sample,
+    method: Method,
+    seed: int,
+    check: Check,
+) -> NonlinearFit:
+    """Raises `Unfittable` unless it converges."""
+    misfit = Misfit(formula, parameters, sample, check)
+    if method not in SEARCHES and misfit.rss(parameters.start) == math.inf:
+        raise refusals.undefined(misfit)
+    found = (_piloted if sample.rows >= LONG_ROWS else _explored)(misfit, method, seed)
+    if found is None:
+        raise refusals.undefined(misfit)
+    if not found.converged:
+        raise refusals.unconverged(misfit, found, method in DESCENTS, method in SEARCHES)
+    here = found.tangent
+    # A parameter on its bound is still uncertain, so it counts with the rest.
+    solution = here.step if here.free.all() else solve(here.jacobian, here.residuals, here.blur)
+    weights = (sample.stds.min() / sample.stds) ** 2 if len(sample.stds) else None
+    total = misfit.scatter(float(np.average(sample.y, weights=weights)))
+    total = total if total > here.floor**2 else 0.0
+    goodness = Goodness.of(sample, solution.root.shape[1], here.rss, total)
+    noise = goodness.variance * sample.typical**2
+    return NonlinearFit(solution._replace(mean=here.point), goodness, noise, misfit.evaluations)

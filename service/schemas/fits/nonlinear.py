@@ -1,0 +1,204 @@
+"""Nonlinear fits: a formula, its parameters, and an optimiser."""
+
+import math
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import (
+    ConfigDict,
+    Field,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from estimators.arrays import Floats
+from estimators.fits.curve import Curve
+from estimators.fits.nonlinear import fit, searches
+from estimators.fits.nonlinear.fit import Method, NonlinearFit
+from estimators.fits.nonlinear.formula import Formula, Parameters
+from estimators.fits.nonlinear.tangent import TOUCHING
+from estimators.fits.sample import Check, Sample
+from estimators.formulas.tape import Tape
+from service.errors import Invalid, listed, shown, suggestion
+from service.schemas.equations import tape_of_columns
+from service.schemas.fits import reports
+from service.schemas.fits.spec import TARGET, Report, Target, Weighing
+from service.schemas.values import Column, Number, Strict, Whole
+from service.settings import Settings
+
+_EXAMPLE: dict[str, Any] = {
+    "kind": "nonlinear",
+    "target": "y",
+    "formula": "a*exp(b*x)",
+    "parameters": {"a": 1, "b": {"start": 0.1, "min": 0, "max": 2}},
+}
+
+
+class Parameter(Strict):
+    """Where the search for a parameter starts, and its bounds. A bare number is its `start`."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"start": 1, "min": 0, "max": 9}]})
+
+    start: Number | None = Field(None, description="A guess. Default midway between the bounds.")
+    min: Number | None = Field(None, description="The lowest value allowed.")
+    max: Number | None = Field(None, description="The highest. Equal to `min`, it fixes the value.")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        low, high = self.ends
+        if low > high:
+            raise ValueError(f"min, {low:g}, is above max, {high:g}. Swap them")
+        if self.start is None and math.isinf(high - low):
+            raise ValueError("give a start, or both min and max")
+        if self.start is not None and not low <= self.start <= high:
+            raise ValueError(f"start, {self.start:g}, is outside min and max. Move it inside")
+        return self
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return -math.inf if self.min is None else self.min, (
+            math.inf if self.max is None else self.max
+        )
+
+    @property
+    def first(self) -> float:
+        return searches.middle(*self.ends) if self.start is None else self.start
+
+
+def _spelled_out(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(given, bool) or not isinstance(given, int | float | dict | Parameter):
+        raise ValueError(
+            f'must be a number to start from, or such as {{"start":1,"min":0}}, not {shown(given)}'
+        )
+    return validate({"start": given} if isinstance(given, int | float) else given)
+
+
+class NonlinearFitSpec(Weighing):
+    """Any formula of columns and parameters, by least squares."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    stored = NonlinearFit
+
+    kind: Literal["nonlinear"] = Field(description="The kind of fit.")
+    target: Target = Field(description=TARGET)
+    formula: str = Field(description="The curve. Each name that is no parameter is a column.")
+    parameters: dict[
+        Column,
+        Annotated[
+            Parameter, WrapValidator(_spelled_out, json_schema_input_type=Number | Parameter)
+        ],
+    ] = Field(min_length=1, description="By name: a number to start from, or that and bounds.")
+    method: Method = Field(
+        "levenberg_marquardt",
+        description="The optimiser. `annealing` and `genetic` search between the bounds for the "
+        "best of many minima, and the others go downhill from the start.",
+    )
+    seed: Whole = Field(0, ge=0, description="The same seed gives the same answer.")
+
+    @cached_property
+    def _tape(self) -> Tape:
+        return tape_of_columns(f"In formula, {shown(self.formula)}", self.formula)
+
+    @cached_property
+    def _fixed(self) -> dict[str, float]:
+        given = self.parameters.items()
+        return {name: own.min for name, own in given if own.min is not None and own.min == own.max}
+
+    @cached_property
+    def _free(self) -> Parameters:
+        free = {name: own for name, own in self.parameters.items() if name not in self._fixed}
+        numbers = np.array([(own.first, *own.ends) for own in free.values()]).reshape(-1, 3)
+        return Parameters(tuple(free), *numbers.T.copy())
+
+    @cached_property
+    def _formula(self) -> Formula:
+        return Formula.of(self._tape, self.columns, self._free.names, self._fixed)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(name for name in self._tape.names if name not in self.parameters)
+
+    def check(self, settings: Settings) -> None:
+        if (length := len(self.formula)) > settings.max_formula_characters:
+            beyond = settings.beyond("max_formula_characters")
+            raise Invalid(f"The formula has {length:,} characters, {beyond}. Shorten it.")
+        for name in self.parameters:
+            if name in self.targets:
+                raise Invalid(f"{shown(name)} is both a parameter and the target. Rename one.")
+            if name == "pi" or not name.isidentifier():
+                raise Invalid(
+                    f"A formula could not use the parameter {shown(name)}. Name it with letters, "
+                    "digits and _, and not pi."
+                )
+            if name not in self._tape.names:
+                raise Invalid(
+                    f"The formula does not use the parameter {shown(name)}."
+                    f"{suggestion(name, self.columns)} Use it there, or take it out."
+                )
+        super().check(settings)
+
+    def seconds(self, rows: int) -> float:
+        count = len(self._free.names)
+        a_row = 2e-9 * (len(self._tape.ops) * (2 + math.sqrt(count)) + count**2 / 2)
+        passes = 30 + 10 * count
+        if self.method in fit.DESCENTS:
+            passes *= 10
+        elif self.method in fit.SEARCHES:
+            passes += 3000 * count
+        explored = rows if rows < fit.LONG_ROWS else fit.PILOT_ROWS
+        return 1e-3 + passes * (5e-5 + a_row * explored) + (12 + count) * a_row * rows
+
+    def fit(self, sample: Sample, check: Check) -> NonlinearFit:
+        return fit.fit(self._formula, self._free, sample, self.method, self.seed, check)
+
+    def curve(self, model: NonlinearFit, x: Floats) -> Curve:
+        return model.curve(self._formula, x)
+
+    def criteria(self, model: NonlinearFit, sample: Sample) -> dict[str, float]:
+        goodness = model.goodness
+        return reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+
+    def report(self, model: NonlinearFit, sample: Sample) -> Report:
+        names = tuple(self.parameters)
+        picks = np.eye(len(names))[:, [name not in self._fixed for name in names]]
+        values = picks @ model.solution.mean + [self._fixed.get(name, 0.0) for name in names]
+        curve, root = model.about(values, picks)
+        # Zero, or NaN for a parameter that is not determined.
+        open_ = 0 * curve.mean
+        report = reports.estimate(names, curve, root @ root.T + open_ + open_[:, None])
+        for name, own in self.parameters.items():
+            low, high = own.ends
+            report["interval"][name] = [
+                min(max(end, low), high) for end in report["interval"][name]
+            ]
+        report |= reports.residuals(model.goodness)
+        report |= {"converged": True, "evaluations": model.evaluations}
+        return report | {"findings": self._findings(model, report)}
+
+    def _findings(self, model: NonlinearFit, report: Report) -> list[str]:
+        names, mean, std = self._free.names, report["mean"], report["std"]
+        remedy = "Use more rows, or fewer parameters."
+        found = reports.misgivings(model.goodness, len(names), remedy)
+        if unknown := [name for name in names if math.isnan(mean[name])]:
+            found.append(
+                f"These rows do not determine {listed(unknown)}: each has no effect on the curve, "
+                "or one that the others can undo. They are null, and the curve is still predicted "
+                "wherever that holds. Take one out, or fix it with equal min and max."
+            )
+        for name in names:
+            for key, end in zip(("min", "max"), self.parameters[name].ends, strict=True):
+                if mean[name] == end or abs(mean[name] - end) <= TOUCHING * std[name]:
+                    found.append(
+                        f"{shown(name)} is on its {key}, {end:g}. The standard errors are as if "
+                        "it could go further, and its interval is cut there. Widen the bound, or "
+                        "if that value is certain, fix it with equal min and max."
+                    )
+        if report["r2"] < -1e-9:
+            found.append(
+                "The curve fits worse than a constant would. Either the formula or its bounds do "
+                "not suit the rows, or this is only a local minimum: try another start, or "
+                '"method":"genetic" with min and max.'
+            )
+        return found
