@@ -79,7 +79,7 @@ def conjugate(cost: Scaled, steps: int) -> Floats:
 
 def near(here: Tangent) -> bool:
     """Whether only the last digits are left to find."""
-    return here.offset <= _NEAR * here.noise + 1e4 * here.floor
+    return here.exact or here.offset <= _NEAR * here.noise + 1e4 * here.floor
 
 
 def descended(misfit: Misfit, here: Tangent, method: Callable[[Scaled, int], Floats]) -> Tangent:

@@ -1,7 +1,7 @@
 """A nonlinear fit, from its start to a converged answer or a refusal."""
 
 import math
-from itertools import chain, islice
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ Method = Literal[
 DESCENTS = {"gradient_descent": descent.steepest, "conjugate_gradient": descent.conjugate}
 SEARCHES = {"annealing": searches.anneal, "genetic": searches.evolve}
 LONG_ROWS, PILOT_ROWS = 40_000, 10_000  # a long sample is first fitted on some of its rows
-_RESTARTS, _DEAR_RESTARTS = 12, 1
+_RESTARTS, _DEAR_RESTARTS = 16, 1
 _SADDLES = 4
 
 
@@ -83,7 +83,11 @@ def _run(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
     if method in DESCENTS:
         here = Tangent.at(misfit, start)
         here = here and descent.descended(misfit, here, DESCENTS[method])
-        return here and judged(misfit, here, polish=descent.near(here))
+        if here is None:
+            return None
+        # A descent stalls on a crease, where the step to the minimum never becomes short.
+        creased = misfit.formula.cornered and here.within(1.0)
+        return judged(misfit, here, polish=creased or descent.near(here))
     linear = misfit.formula.linear
     found = solving(linear)
     if not linear.any() or (found and found.converged and not _swapped(start, found, linear)):
@@ -91,24 +95,33 @@ def _run(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
     return _better(solving(np.zeros_like(linear)), found)
 
 
-def _best(misfit: Misfit, starts: list[Floats], method: Method, restarts: int) -> Verdict | None:
-    """The first run that converges with none lower before it, or else the lowest."""
-    best = None
-    for start in chain(starts, islice(scattered(misfit), restarts)):
-        found = _run(misfit, start, method)
-        for _ in range(_SADDLES):
-            if found and found.onward is not None:
-                found = _run(misfit, found.onward, method)
-        if (best := _better(best, found)) and best.converged:
-            break
-    return best
+def _escaping(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
+    found = _run(misfit, start, method)
+    for _ in range(_SADDLES):
+        if found and found.onward is not None:
+            found = _run(misfit, found.onward, method)
+    return found
+
+
+def _sound(misfit: Misfit, found: Verdict | None) -> bool:
+    """A curve that a constant beats is likely to be in the wrong valley."""
+    if found is None or not found.converged:
+        return False
+    here = found.tangent
+    return here.rss <= misfit.scatter * (1 + 1e-6) + here.slack or bool(misfit.formula.linear.all())
 
 
 def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
+    """The lowest run. A minimum is no answer if a run that did not converge went lower."""
     start = misfit.parameters.start
+    best = _escaping(misfit, start, method)
     if method in SEARCHES and len(start):
-        start = searches.searched(misfit, SEARCHES[method], seed)
-    return _best(misfit, [start], method, _DEAR_RESTARTS if method in DESCENTS else _RESTARTS)
+        found = searches.searched(misfit, SEARCHES[method], seed)
+        best = _better(best, _escaping(misfit, found, method))
+    if not _sound(misfit, best):
+        for other in islice(scattered(misfit), _DEAR_RESTARTS if method in DESCENTS else _RESTARTS):
+            best = _better(best, _escaping(misfit, other, method))
+    return best
 
 
 def _piloted(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
@@ -117,8 +130,10 @@ def _piloted(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
     pilot = Misfit(misfit.formula, parameters, sample.at(rows), misfit.check)
     found = _explored(pilot, method, seed)
     misfit.evaluations += pilot.evaluations
-    starts = [] if found is None else [found.tangent.point]
-    return _best(misfit, [*starts, parameters.start], method, 0)
+    found = found and _escaping(misfit, found.tangent.point, method)
+    if _sound(misfit, found):
+        return found
+    return _better(found, _escaping(misfit, parameters.start, method))
 
 
 def fit(
@@ -141,9 +156,7 @@ def fit(
     here = found.tangent
     # A parameter on its bound is still uncertain, so it counts with the rest.
     solution = here.step if here.free.all() else solve(here.jacobian, here.residuals, here.blur)
-    weights = (sample.stds.min() / sample.stds) ** 2 if len(sample.stds) else None
-    total = misfit.scatter(float(np.average(sample.y, weights=weights)))
-    total = total if total > here.floor**2 else 0.0
+    total = misfit.scatter if math.sqrt(misfit.scatter) > here.floor else 0.0
     goodness = Goodness.of(sample, solution.root.shape[1], here.rss, total)
     noise = goodness.variance * sample.typical**2
     return NonlinearFit(solution._replace(mean=here.point), goodness, noise, misfit.evaluations)

@@ -1,5 +1,6 @@
 """A formula of columns and parameters, with its exact derivatives by the parameters."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,7 +68,11 @@ class Formula(NamedTuple):
 
     def slopes(self, point: Floats, x: Floats) -> Floats:
         """By row: the derivative by each parameter, and then the value."""
-        return _run(self.sloped, point, x)
+        found = _run(self.sloped, point, x)
+        if math.isnan(np.vdot(found, found)):
+            # Where there is a value, this is zero times infinity: the flat tail of 1/(1 + exp(x)).
+            np.nan_to_num(found[:, :-1], copy=False, posinf=math.inf, neginf=-math.inf)
+        return found
 
 
 def _run(program: Program, point: Floats, x: Floats) -> Floats:

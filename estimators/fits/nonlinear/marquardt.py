@@ -34,8 +34,8 @@ class _Turned:
         self._order = np.concatenate((solved.nonzero()[0], [-1], self.moved.nonzero()[0]))
         self._first = np.count_nonzero(solved)
         self._bounded = bool(misfit.parameters.bounded.any())
-        self._key, self._rss, self._point = b"", math.inf, start
-        self._sloped, self._jacobian = b"", np.empty(0)
+        self._key, self._rss, self._point = b"-", math.inf, start  # the last values visited
+        self._sloped, self._jacobian, self._retreat = b"-", np.empty(0), start
         self._unit, self._least, self.best, self.trespasses = 0.0, math.inf, start, 0
 
     def _visit(self, values: Floats) -> None:
@@ -69,12 +69,13 @@ class _Turned:
         self._visit(values)
         if self._sloped != self._key:
             if (upper := self._misfit.triangle(self._point, self._order)) is None:
+                self.best = self._retreat
                 raise _Stuck
             first = self._first
             self._jacobian = upper[first:, first + 1 :] / math.copysign(
                 self._unit, upper[first, first]
             )
-            self._sloped = self._key
+            self._sloped, self._retreat = self._key, self._point
         return self._jacobian
 
 

@@ -22,7 +22,8 @@ def lengths(matrix: Floats) -> Floats:
 class Misfit:
     """A residual is the curve less the reading, over the row's own error if it has one.
 
-    No array is as long as the sample. `evaluations` counts the passes over it.
+    `evaluations` counts the passes over the sample. `magnitude` is the readings' length, and
+    `scatter` the sum of squares that the best constant leaves.
     """
 
     def __init__(
@@ -31,12 +32,14 @@ class Misfit:
         self.formula, self.parameters, self.sample, self.check = formula, parameters, sample, check
         size = max(_CELLS_A_BLOCK // (len(parameters.names) + 1), 512)
         self.blocks = [sample.at(some) for some in pieces(sample.rows, size)]
-        self.magnitude = math.sqrt(self.scatter(0.0))
+        weights = (sample.stds.min() / sample.stds) ** 2 if len(sample.stds) else None
+        level = sample.y.mean() if weights is None else sample.y @ weights / weights.sum()
+        self.magnitude, self.scatter = math.sqrt(self._about(0.0)), self._about(level)
         self.evaluations = 0
 
-    def scatter(self, level: float) -> float:
-        """The sum of squares that a constant would leave."""
-        return sum(float(np.sum(_weighed(own.y - level, own) ** 2)) for own in self.blocks)
+    def _about(self, level: float) -> float:
+        parts = (_weighed(block.y - level, block) for block in self.blocks)
+        return sum(float(part @ part) for part in parts)
 
     def _pass(self) -> Iterator[Sample]:
         self.evaluations += 1

@@ -12,7 +12,7 @@ from estimators.fits.nonlinear.misfit import Misfit
 _REACH = 10  # without a bound, the box ends this many times the start's size from it
 _DECADES = 100  # bounds of one sign that differ by this factor are searched by their logarithm
 _NOWHERE = 1e12  # the energy where the formula has no value
-_CLOSE = 1e-12  # a sum of squares of this share of the readings' own needs no more searching
+_CLOSE = 1e-12  # a sum of squares of this share of the scatter needs no more searching
 COOLINGS, GENERATIONS, POPULATION = 1000, 200, 20  # the last by parameter
 
 
@@ -48,6 +48,7 @@ class Box:
         self.start = np.clip(np.nan_to_num((begin - self._low) / self._width), 1e-9, 1 - 1e-9)
         self.sides = optimize.Bounds(np.zeros(len(self.start)), np.ones(len(self.start)))
         self._least, self.best = math.inf, start
+        self._enough = _CLOSE * misfit.scatter + (_CLOSE * misfit.magnitude) ** 2 + 1e-300
 
     def energy(self, place: Floats) -> float:
         """Minus the log likelihood, so that temperatures and tolerances have no units."""
@@ -56,8 +57,7 @@ class Box:
         rss, point = misfit.projected(misfit.parameters.inside(point), self._solved)
         if rss < self._least:
             self._least, self.best = rss, point
-        energy = misfit.sample.rows / 2 * math.log(rss + _CLOSE * misfit.magnitude**2 + 1e-300)
-        return min(energy, _NOWHERE)
+        return min(_NOWHERE, misfit.sample.rows / 2 * math.log(rss + self._enough))
 
 
 def anneal(box: Box, rng: np.random.Generator) -> None:

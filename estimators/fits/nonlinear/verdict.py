@@ -40,9 +40,7 @@ class Verdict(NamedTuple):
 
 def judged(misfit: Misfit, here: Tangent, polish: bool = True) -> Verdict:
     here = polished(misfit, here) if polish else here
-    if here.exact:
-        return Verdict(here)
-    settled = here.within(_SETTLED)
+    settled = here.exact or here.within(_SETTLED)
     if polish and not settled and misfit.formula.cornered:
         here, settled = _into_corner(misfit, here)
     elif settled:
@@ -51,15 +49,18 @@ def judged(misfit: Misfit, here: Tangent, polish: bool = True) -> Verdict:
         return Verdict(here, Flaw.FLAT, lost)
     if not settled:
         return Verdict(here, Flaw.MOVING, _drifting(misfit, here))
-    if (lower := _downhill(misfit, here)) is not None:
+    if not here.exact and (lower := _downhill(misfit, here)) is not None:
         return Verdict(here, Flaw.SADDLE, lower != here.point, lower)
     return Verdict(here)
 
 
 def _drifting(misfit: Misfit, here: Tangent) -> Flags:
-    change = abs(here.moved(here.step.mean) - here.point)
-    rounded = misfit.formula.linear & here.within(_SETTLED)
-    return (change > _STILL * misfit.parameters.sizes(here.point)) & ~rounded
+    """A linear parameter's standard error holds however far it moves, so that test is enough."""
+    return _large(misfit, here, here.step.mean) & ~(misfit.formula.linear & here.within(_SETTLED))
+
+
+def _large(misfit: Misfit, here: Tangent, change: Floats) -> Flags:
+    return abs(here.moved(change) - here.point) > _STILL * misfit.parameters.sizes(here.point)
 
 
 def scattered(misfit: Misfit) -> Iterator[Floats]:
@@ -87,12 +88,16 @@ def _lost(misfit: Misfit, here: Tangent) -> Flags:
     dead = free & (lengths(here.jacobian) <= here.blur)
     lost = np.zeros(len(free), np.bool_)
     lost[free] = here.step.leaves_open(np.eye(len(here.step.mean)))
+    # An exact fit may have no use for a term. Its factor of zero then explains what is lost.
+    slight = lengths(here.jacobian) * abs(here.point) <= 4 * here.floor
+    unused = slight & misfit.formula.linear & ~dead & here.exact
+    point = np.where(unused, 0.0, here.point)
     for other in islice(scattered(misfit), _ELSEWHERE):
         if dead.any():
-            change = abs(misfit.rss(np.where(dead, other, here.point)) - here.rss)
-            if 16 * here.slack < change < np.inf:
+            change = abs(misfit.rss(np.where(dead, other, point)) - here.rss)
+            if 64 * here.slack < change < np.inf:
                 return lost
-        if (upper := misfit.triangle(np.where(free, other, here.point))) is not None:
+        if (upper := misfit.triangle(np.where(free & ~unused, other, point))) is not None:
             jacobian = upper[:, :-1][:, free]
             if solve(jacobian, upper[:, -1], _DISTINCT * lengths(jacobian)).root.shape[1] > rank:
                 return lost
@@ -141,10 +146,7 @@ def _into_corner(misfit: Misfit, here: Tangent) -> tuple[Tangent, bool]:
     """
     for _ in range(_ESCAPES):
         reach, root = _SETTLED * here.noise, here.step.root
-        sizes = misfit.parameters.sizes(here.point)
-        if (reach * lengths(root.T) > _STILL * sizes[here.free])[
-            ~misfit.formula.linear[here.free]
-        ].any():
+        if (_large(misfit, here, reach * lengths(root.T)) & ~misfit.formula.linear).any():
             break
         pulls, lower = [here.residuals @ here.jacobian[:, here.free] @ root], None
         for _ in range(len(root) + 2):

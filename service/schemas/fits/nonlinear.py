@@ -12,14 +12,17 @@ from pydantic import (
     WrapValidator,
     model_validator,
 )
+from scipy import special
 
 from estimators.arrays import Floats
+from estimators.filters.protocol import LEVEL
 from estimators.fits.curve import Curve
 from estimators.fits.nonlinear import fit, searches
 from estimators.fits.nonlinear.fit import Method, NonlinearFit
 from estimators.fits.nonlinear.formula import Formula, Parameters
 from estimators.fits.nonlinear.tangent import TOUCHING
 from estimators.fits.sample import Check, Sample
+from estimators.fits.squares import Goodness
 from estimators.formulas.tape import Tape
 from service.errors import Invalid, listed, shown, suggestion
 from service.schemas.equations import tape_of_columns
@@ -73,6 +76,15 @@ def _spelled_out(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
             f'must be a number to start from, or such as {{"start":1,"min":0}}, not {shown(given)}'
         )
     return validate({"start": given} if isinstance(given, int | float) else given)
+
+
+def _by_chance(goodness: Goodness) -> bool:
+    """By an F test against a constant. It has no power with few rows, so half must be left too."""
+    if not goodness.left or not goodness.rss > goodness.total / 2 > 0:
+        return False
+    terms = max(goodness.spent - 1, 1)
+    ratio = max(goodness.total - goodness.rss, 0) / terms / goodness.residual_variance
+    return bool(special.fdtrc(terms, goodness.left, ratio) > 1 - LEVEL)
 
 
 class NonlinearFitSpec(Weighing):
@@ -195,10 +207,10 @@ class NonlinearFitSpec(Weighing):
                         "it could go further, and its interval is cut there. Widen the bound, or "
                         "if that value is certain, fix it with equal min and max."
                     )
-        if report["r2"] < -1e-9:
+        if self.columns and not self._formula.linear.all() and _by_chance(model.goodness):
             found.append(
-                "The curve fits worse than a constant would. Either the formula or its bounds do "
-                "not suit the rows, or this is only a local minimum: try another start, or "
-                '"method":"genetic" with min and max.'
+                "The curve explains no more than a constant would, apart from chance. Either the "
+                "formula does not suit the rows, or this is only a local minimum: try another "
+                'start, or "method":"genetic" with min and max.'
             )
         return found
