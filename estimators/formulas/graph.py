@@ -58,6 +58,7 @@ class Graph:
         self._steps: list[tuple[Op, tuple[int, ...]]] = [(Op.VARIABLE, ())] * variables
         self._made: dict[object, int] = {}
         self._constants: dict[int, float] = {}
+        self._partials: dict[tuple[int, int], int] = {}  # by node and place of the operand
         self._edges = np.cumsum([0, *map(len, tables)]).tolist()
 
     def _node(self, key: object, op: Op, operands: tuple[int, ...]) -> int:
@@ -127,14 +128,16 @@ class Graph:
         for node in self.behind(nodes):
             op, operands = self._steps[node]
             own = [degrees[operand] for operand in operands]
-            if op in (Op.MULTIPLY, Op.CHAIN):
+            if not any(own):
+                degrees[node] = AFFINE * (node in variables)
+            elif op in (Op.MULTIPLY, Op.CHAIN):
                 degrees[node] = min(max([own[0] + own[1], *own[2:]]), CURVED)
             elif op in (Op.NEGATE, Op.ADD, Op.SUBTRACT) or (
                 (op == Op.DIVIDE and not own[1]) or (op == Op.WHERE and not own[0])
             ):
                 degrees[node] = max(own)
             else:
-                degrees[node] = CURVED if any(own) else AFFINE * (node in variables)
+                degrees[node] = CURVED
         return max((degrees[node] for node in nodes), default=CONSTANT)
 
     def tangents(self, nodes: Sequence[int], seeds: Mapping[int, int]) -> list[int]:
@@ -142,7 +145,7 @@ class Graph:
         zero, found = self.constant(0), dict(seeds)
         for node in self.behind(nodes):
             own = [found.get(operand, zero) for operand in self._steps[node][1]]
-            if node not in seeds and any(tangent != zero for tangent in own):
+            if node not in seeds and own.count(zero) < len(own):
                 found[node] = self._tangent(node, own, zero)
         return [found.get(node, zero) for node in nodes]
 
@@ -156,9 +159,10 @@ class Graph:
             slope = self.step(Op.SLOPE if op == Op.TABLE else Op.DIGAMMA, *operands)
             return self.step(Op.CHAIN, slope, tangents[0], zero)
         names, total = dict(zip("yab", (node, *operands), strict=False)), zero
-        for partial, tangent in zip(_PARTIALS.get(op, ()), tangents, strict=False):
+        for k, (partial, tangent) in enumerate(zip(_PARTIALS.get(op, ()), tangents, strict=False)):
             if tangent != zero:
-                factor = self.add(partial, names)
+                if (factor := self._partials.get((node, k))) is None:
+                    factor = self._partials[node, k] = self.add(partial, names)
                 plain = total == zero and self._constants.get(factor) == 1
                 total = tangent if plain else self.step(Op.CHAIN, factor, tangent, total)
         return total

@@ -23,7 +23,8 @@ Method = Literal[
 DESCENTS = {"gradient_descent": descent.steepest, "conjugate_gradient": descent.conjugate}
 SEARCHES = {"annealing": searches.anneal, "genetic": searches.evolve}
 LONG_ROWS, PILOT_ROWS = 40_000, 10_000  # a long sample is first fitted on some of its rows
-_RESTARTS, _DEAR_RESTARTS = 16, 1
+_SCREENED = 200  # other starts, of which only the most promising are followed
+_RESTARTS, _DEAR_RESTARTS = 12, 1
 _SADDLES = 4
 
 
@@ -119,7 +120,9 @@ def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
         found = searches.searched(misfit, SEARCHES[method], seed)
         best = _better(best, _escaping(misfit, found, method))
     if not _sound(misfit, best):
-        for other in islice(scattered(misfit), _DEAR_RESTARTS if method in DESCENTS else _RESTARTS):
+        others = list(islice(scattered(misfit), _SCREENED))
+        others.sort(key=lambda other: misfit.projected(other, misfit.formula.linear)[0])
+        for other in others[: _DEAR_RESTARTS if method in DESCENTS else _RESTARTS]:
             best = _better(best, _escaping(misfit, other, method))
     return best
 
