@@ -14,7 +14,7 @@ from estimators.fits.nonlinear.marquardt import marquardt
 from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.nonlinear.tangent import Tangent
 from estimators.fits.nonlinear.verdict import Verdict, judged, scattered
-from estimators.fits.sample import Check, Sample
+from estimators.fits.sample import Check, Sample, Unfittable
 from estimators.fits.squares import Goodness, Solution, solve
 
 Method = Literal[
@@ -26,6 +26,7 @@ LONG_ROWS, PILOT_ROWS = 40_000, 10_000  # a long sample is first fitted on some 
 _SCREENED = 200  # other starts, of which only the most promising are followed
 _RESTARTS, _DEAR_RESTARTS = 12, 1
 _SADDLES = 4
+_FAINTEST = 1e-80
 
 
 class NonlinearFit(NamedTuple):
@@ -129,7 +130,9 @@ def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
 
 def _piloted(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
     sample, parameters = misfit.sample, misfit.parameters
-    rows = np.sort(np.random.default_rng(seed).choice(sample.rows, PILOT_ROWS, replace=False))
+    # One row from each stretch, at random, since even spacing would alias a cycle.
+    edges = np.linspace(0, sample.rows, PILOT_ROWS + 1).astype(np.int64)
+    rows = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
     pilot = Misfit(misfit.formula, parameters, sample.at(rows), misfit.check)
     found = _explored(pilot, method, seed)
     misfit.evaluations += pilot.evaluations
@@ -149,6 +152,8 @@ def fit(
 ) -> NonlinearFit:
     """Raises `Unfittable` unless it converges."""
     misfit = Misfit(formula, parameters, sample, check)
+    if misfit.magnitude < _FAINTEST and sample.y.any():
+        raise Unfittable("The readings are so small that the fit underflows. Use smaller units.")
     if method not in SEARCHES and misfit.rss(parameters.start) == math.inf:
         raise refusals.undefined(misfit)
     found = (_piloted if sample.rows >= LONG_ROWS else _explored)(misfit, method, seed)

@@ -150,7 +150,9 @@ def _into_corner(misfit: Misfit, here: Tangent) -> tuple[Tangent, bool]:
             break
         pulls, lower = [here.residuals @ here.jacobian[:, here.free] @ root], None
         for _ in range(len(root) + 2):
-            way = -_shortest(np.array(pulls).T / here.noise) * here.noise
+            if not np.isfinite(sides := np.array(pulls).T / here.noise).all():
+                break
+            way = -_shortest(sides) * here.noise
             if (length := float(np.linalg.norm(way))) <= reach + here.floor:
                 return here, True
             shares = 0.5 ** np.arange(np.log2(length / reach) + 2)

@@ -61,9 +61,8 @@ class Parameter(Strict):
 
     @property
     def ends(self) -> tuple[float, float]:
-        return -math.inf if self.min is None else self.min, (
-            math.inf if self.max is None else self.max
-        )
+        low = -math.inf if self.min is None else self.min
+        return low, math.inf if self.max is None else self.max
 
     @property
     def first(self) -> float:
@@ -152,15 +151,17 @@ class NonlinearFitSpec(Weighing):
         super().check(settings)
 
     def seconds(self, rows: int) -> float:
-        count = len(self._free.names)
-        a_row = 2e-9 * (len(self._tape.ops) * (2 + math.sqrt(count)) + count**2 / 2)
-        passes = 30 + 10 * count
+        count, steps = len(self._free.names), len(self._tape.ops)
+        a_row = 1e-8 + 2e-10 * (steps * (2 + math.sqrt(count)) + count**2 / 2)
+        passes = 25 + 5 * count
         if self.method in fit.DESCENTS:
             passes *= 10
         elif self.method in fit.SEARCHES:
-            passes += 3000 * count
-        explored = rows if rows < fit.LONG_ROWS else fit.PILOT_ROWS
-        return 1e-3 + passes * (5e-5 + a_row * explored) + (12 + count) * a_row * rows
+            passes += 2000 * count
+        compiling = 1e-3 + 2e-6 * count * steps
+        if rows < fit.LONG_ROWS:
+            return compiling + passes * (5e-5 + a_row * rows)
+        return self.seconds(fit.PILOT_ROWS) + (12 + count) * a_row * rows
 
     def fit(self, sample: Sample, check: Check) -> NonlinearFit:
         return fit.fit(self._formula, self._free, sample, self.method, self.seed, check)
