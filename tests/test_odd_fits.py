@@ -17,7 +17,7 @@ LIKELY = {
     "intercept": [False],
     "inputs": [["x"], ["x", "z"]],
     "target": ["y", ["y"]],
-    "measurement_std": [0, 1e-150, 1, 1e150],
+    "measurement_std": [0, 1e-300, 1e-150, 1, 1e150],
     "penalty": [0, 1e-300, 1, 1e150],
     "penalize": ["slope", "curvature"],
     "input_std": [0, 1, 1e150],

@@ -65,16 +65,19 @@ class Job(NamedTuple):
         return digest.digest()
 
 
-def opened(spec: Upload, file: Upload | None, budget: Budget) -> tuple[Plan, Table | Upload | str]:
-    """The plan, and its table; or else the file or the name of the session that holds it."""
+def opened(
+    spec: Upload, file: Upload | None, query: CellsQuery, budget: Budget
+) -> Job | tuple[Plan, Upload | str]:
+    """The job; or its plan, with the file or the name of the session that has yet to be read."""
     settings = budget.settings
     document = spec.json(settings)
     data = taken_data(document, "fit") if file is None else None
     plan = parse_plan(document, settings, budget.afford)
     if file is not None:
-        return plan, file.table(settings) if file.heavy else file
-    name = session_named(data)
-    return plan, table_from_json(data, settings) if name is None else name
+        return Job.of(plan, file.table(settings), query, budget) if file.heavy else (plan, file)
+    if (name := session_named(data)) is not None:
+        return plan, name
+    return Job.of(plan, table_from_json(data, settings), query, budget)
 
 
 def session_table(source: Source, view: View, budget: Budget) -> Table:

@@ -33,14 +33,17 @@ class Fits:
 
     async def _job(self, body: Body, query: CellsQuery, budget: Budget, gone: Departure) -> Job:
         sessions, heavy = self._sessions, any(part and part.heavy for part in body)
-        plan, data = await self._workers.run(
-            opened, *body, seconds=_HEAVY_SECONDS * heavy, budget=budget, gone=gone
+        found = await self._workers.run(
+            opened, *body, query, seconds=_HEAVY_SECONDS * heavy, budget=budget, gone=gone
         )
+        if isinstance(found, Job):
+            return found
+        plan, data = found
         if isinstance(data, Upload):
-            data = await sessions.compute(data.table, sessions.settings)
-        elif isinstance(data, str):
-            data = await sessions.read(data, session_table)
-        return await sessions.compute(Job.of, plan, data, query, budget)
+            table = await sessions.compute(data.table, sessions.settings)
+        else:
+            table = await sessions.read(data, session_table)
+        return await sessions.compute(Job.of, plan, table, query, budget)
 
     async def _perform(self, job: Job, keep: bool, budget: Budget, gone: Departure) -> StoredFit:
         return await self._workers.run(

@@ -11,6 +11,7 @@ from service.tables.numbers import Numbers
 
 # An error of zero counts as this share of the smallest other, or else of the readings' size.
 _BESIDE_OTHERS, _BESIDE_READINGS = 1e-6, 1e-14
+_NEXT_TO_ZERO = 1e-150  # its square would underflow
 
 
 def std_columns(spec: FitSpec) -> list[str]:
@@ -39,7 +40,7 @@ def sampled(spec: FitSpec, numbers: Numbers, target: str | None) -> tuple[Sample
         return Sample(x, y), complete
     std, stds = float(spec.errors()[spec.targets.index(target)]), given_stds(spec, numbers, target)
     if stds is None or np.isnan(stds).all():
-        return Sample(x, y, NOTHING, _above_zero(y) if std == 0 else std), complete
+        return Sample(x, y, NOTHING, _above_zero(y) if std < _NEXT_TO_ZERO else std), complete
     stds = np.where(np.isnan(stds), std, stds)
     if (stds == 0).any():
         least = stds.min(initial=math.inf, where=stds > 0) * _BESIDE_OTHERS

@@ -10,16 +10,15 @@ from typing import Annotated
 from pydantic import AfterValidator, ConfigDict, Field
 
 from estimators.fits.design import Cycle, Design
-from estimators.formulas.parse import parse
 from estimators.formulas.tape import Tape
-from service.errors import Invalid, listed, sentence, shown
+from service.errors import Invalid, listed, shown
 from service.readings import SECOND
+from service.schemas.equations import tape_of_columns
 from service.schemas.values import (
     Column,
     Number,
     Strict,
     Whole,
-    check_column,
     counted,
     must_be,
     parse_duration,
@@ -131,12 +130,7 @@ class DesignKeys(Strict):
         term = f"The term {shown(text)}"
         if len(text) > limit:
             raise Invalid(f"{term} has {len(text):,} characters, over the limit of {limit:,}.")
-        try:
-            tape = parse(text)
-            for name in tape.names:
-                check_column(name)
-        except ValueError as error:
-            raise Invalid(f"{term} is not a formula: {sentence(error)}") from None
+        tape = tape_of_columns(term, text)
         if not text.strip().isprintable():
             raise Invalid(f"{term} names a parameter, so write it on one line, with plain spaces.")
         if re.search(r"\bpi\b", text) and "pi" in (*self.inputs, *self.fourier, *self.lags):
