@@ -41,6 +41,7 @@ class CorrelationSpec(FitSpec):
     max_lag: Whole | None = Field(
         None,
         ge=0,
+        le=10**9,
         description="The longest delay to try, in rows, either way. Default a quarter of the rows.",
     )
 
