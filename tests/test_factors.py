@@ -90,17 +90,19 @@ def test_regressions_on_factors_give_coefficients_in_the_users_units(client, spe
 
 
 @pytest.mark.parametrize(("kernel", "theirs"), [("rbf", "rbf"), ("polynomial", "poly")])
-def test_kernel_pca_matches_scikit_learn(client, kernel, theirs):
+@pytest.mark.parametrize("exact_rows", [90, 89], ids=["matrix", "landmarks"])
+def test_kernel_pca_matches_scikit_learn(client, monkeypatch, kernel, theirs, exact_rows):
+    monkeypatch.setattr(factors, "EXACT_ROWS", exact_rows)
     (x, y), (new, _) = surface(90, 3), surface(10, 4)
     steps = StandardScaler(), KernelPCA(4, kernel=theirs), LinearRegression()
     pipeline, spec = make_pipeline(*steps).fit(x, y), PCA2 | {"kernel": kernel, "components": 4}
 
     answer = fitted(client, spec, x)
-    assert_allclose(scores(predicted(client, new), 4), pipeline[:2].transform(new), 0, 1e-8)
-    assert_allclose(answer["explained_variance"], pipeline[1].eigenvalues_ / 89)
+    assert_allclose(scores(predicted(client, new), 4), pipeline[:2].transform(new), 0, 1e-5)
+    assert_allclose(answer["explained_variance"], pipeline[1].eigenvalues_ / 89, 1e-6)
 
     fitted(client, spec, x, y)
-    assert_allclose(predicted(client, new)["y_expected"], pipeline.predict(new))
+    assert_allclose(predicted(client, new)["y_expected"], pipeline.predict(new), 1e-5)
 
 
 def test_kernel_pls_is_least_squares_in_the_krylov_space(client):

@@ -39,9 +39,9 @@ SHAPES = {
 }
 
 
-def their_process(x, y, kernel="rbf"):
-    """Its one start is told which input is idle."""
-    shape = Constant() * SHAPES[kernel](x.std(axis=0) * [1, 1, 30], (1e-5, 1e7)) + WhiteKernel(0.1)
+def their_process(x, y, kernel="rbf", lengths=None, signal=1.0, noise=0.1):
+    start = x.std(axis=0) if lengths is None else lengths
+    shape = Constant(signal) * SHAPES[kernel](start, (1e-5, 1e7)) + WhiteKernel(noise)
     return GaussianProcessRegressor(shape, normalize_y=True).fit(x, y)
 
 
@@ -79,11 +79,15 @@ def test_every_kind_predicts_as_scikit_learn_also_after_a_restart(serve):
 @pytest.mark.parametrize("kernel", SHAPES)
 def test_gp_finds_the_likeliest_hyperparameters(client, kernel):
     (x, y), (new, _) = surface(70, 2), surface(20, 3)
-    theirs = their_process(x, y, kernel)
-    mean, std = theirs.predict(new, return_std=True)
 
     answer, found = fitted(client, GP | {"kernel": kernel}, x, y), predicted(client, new)
 
+    # From its own start, scikit-learn may stop at a lower peak.
+    variances = [answer[key] ** 2 / y.var() for key in ("signal_std", "residual_std")]
+    ours = values(answer["length_scale"]), *variances
+    starts = [their_process(x, y, kernel, *start) for start in ((), ours)]
+    theirs = max(starts, key=lambda found: found.log_marginal_likelihood_value_)
+    mean, std = theirs.predict(new, return_std=True)
     likelihood = theirs.log_marginal_likelihood_value_ - len(y) * np.log(y.std())
     assert answer["log_likelihood"] == answer["evidence"] == pytest.approx(likelihood, abs=0.01)
     assert answer["bic"] == pytest.approx(6 * np.log(70) - 2 * likelihood, abs=0.02)

@@ -1,7 +1,7 @@
 """Principal components and partial least squares, of the inputs or of a kernel's features.
 
-A kernel's matrix is factored as F·Fᵀ, and the plain method is applied to F. That is the kernel
-form exactly while every row can be a landmark, and it reaches far more rows than a full matrix.
+A kernel's matrix is factored as F·Fᵀ, and the plain method is applied to the features F. That is
+the kernel form exactly while every row can be a landmark, and reaches far more rows than a matrix.
 """
 
 import math
@@ -119,66 +119,94 @@ def _featured(marks: Landmarks, x: Floats, check: Check) -> tuple[Floats, float]
     return features, missed / len(x)
 
 
-def _too_many(most: int) -> Unfittable:
-    if not most:
-        return Unfittable("The inputs are the same in every row, so they have no factors.")
-    return Unfittable(
-        f"These rows vary in only {most:,} independent direction(s). Ask for no more components, "
-        'or if one input\'s units dwarf the others, give "scale":true.'
-    )
-
-
-def fit(
+def _in_features(
     sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check
-) -> Factors:
-    """With a target, factors that would be rounding alone are left out."""
+) -> tuple[Factors, Floats] | None:
+    """The factors that are more than rounding, and their scores; or None if there are none."""
     x, rows, marks, missed = sample.x, sample.rows, None, 0.0
     if kernel.name == "linear":
         features = kernel.placed(x)
     else:
         marks = Landmarks.of(kernel, x, landmarks_for(rows), _COVERED, seed)
         features, missed = _featured(marks, x, check)
-    most = min(rows - 1, features.shape[1])
-    if count > (most if marks is None else rows - 1):
-        raise Unfittable(
-            f"{rows:,} complete row(s) of {x.shape[1]:,} input(s) give at most {most:,} "
-            "component(s). Ask for fewer, or add rows."
-        )
     centre = features.mean(axis=0)
     features -= centre
     spreads = finite(size(features))
     if (unit := float(spreads.max())) <= _ROUNDING * abs(centre).max():
-        raise _too_many(0)
+        return None
     features /= unit
     with guarded():
-        directions = method(features, sample.y, min(count, most))
-    scores = features @ directions
-    sizes = size(scores)
-    real = _leading(sizes)
-    if real < (1 if len(sample.y) else count):
-        raise _too_many(real)
+        directions = method(features, sample.y, min(count, features.shape[1]))
+    scores = (directions.T @ features.T).T
+    real = _leading(sizes := size(scores))
     directions, scores, sizes = directions[:, :real], scores[:, :real], sizes[:real]
     if marks is None:
-        expansion = Expansion(kernel, directions.T, np.eye(real), -(centre @ directions))
+        expansion = Expansion(kernel, directions.T, np.eye(real), -centre @ directions)
     else:
         # As KernelPCA has it, the largest score of each factor is positive.
         signs = np.sign(scores[abs(scores).argmax(axis=0), np.arange(real)])
         directions, scores = directions * signs, scores * signs
         expansion = Expansion(kernel, marks.points, marks.weights(directions), -centre @ directions)
-    loadings = (scores / sizes**2).T @ features / rows
-    total = float(np.sum((spreads / unit) ** 2)) + missed / unit / unit
-    features -= scores @ loadings
+    loadings, missed = (scores / sizes**2).T @ features / rows, missed / unit / unit
+    total = float(np.sum((spreads / unit) ** 2)) + missed
+    shares = sizes**2 * np.sum(loadings**2, axis=1) / total
+    left = total * (1 - shares.sum()) - missed
+    if left < 1e-6 * total:
+        # So small a difference has lost its digits.
+        left = np.linalg.norm(features - scores @ loadings) ** 2 / rows
+    noise = max(math.sqrt(left / max(min(features.shape) - real, 1)), _ROUNDING)
     unbiased = unit * math.sqrt(rows / (rows - 1))
-    left = np.linalg.norm(features) / math.sqrt(rows * max(min(features.shape) - real, 1))
-    found = Factors(
-        expansion,
-        sizes * unbiased,
-        sizes**2 * np.sum(loadings**2, axis=1) / total,
-        max(float(left), _ROUNDING) * unbiased,
-        missed / unit / unit / total,
-    )
-    if not len(sample.y):
-        return found
-    level = float(Scaling.of(sample.y).centre)
-    slopes = np.linalg.lstsq(scores / sizes, sample.y - level)[0] / sizes / unit
-    return found._replace(slopes=finite(slopes), level=level)
+    found = Factors(expansion, sizes * unbiased, shares, noise * unbiased, missed / total)
+    return found, scores * unit
+
+
+def _in_matrix(x: Floats, kernel: Kernel, count: int) -> tuple[Factors, Floats] | None:
+    """The same for principal components, from the whole kernel matrix, which is quicker."""
+    from sklearn.decomposition import KernelPCA
+
+    points = kernel.placed(x)
+    matrix = kernel.among(points)
+    means, trace = matrix.mean(axis=0), matrix.trace()
+    if (total := trace - means.sum()) <= _ROUNDING * trace:
+        return None
+    with guarded():
+        found = KernelPCA(count, kernel="precomputed", random_state=0, copy_X=False).fit(matrix)
+    real = _leading(found.eigenvalues_ / trace)
+    lengths, axes = np.sqrt(found.eigenvalues_[:real]), found.eigenvectors_[:, :real]
+    # Weights that add up to zero centre a new row's likenesses.
+    weights = (axes - axes.mean(axis=0)) / lengths
+    expansion = Expansion(kernel, points, weights, -means @ weights)
+    stds = lengths / math.sqrt(len(x) - 1)
+    return Factors(expansion, stds, lengths**2 / total, math.nan, 0.0), axes * lengths
+
+
+def fit(
+    sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check
+) -> Factors:
+    """With a target, factors that would be rounding alone are left out."""
+    (rows, inputs), linear = sample.x.shape, kernel.name == "linear"
+    if count > (most := min(rows - 1, inputs if linear else rows)):
+        raise Unfittable(
+            f"{rows:,} complete row(s) of {inputs:,} input(s) give at most {most:,} component(s). "
+            "Ask for fewer, or add rows."
+        )
+    if method is principal and not linear and rows <= EXACT_ROWS:
+        found = _in_matrix(sample.x, kernel, count)
+    else:
+        found = _in_features(sample, kernel, method, count, seed, check)
+    if found is None or not len(found[0].stds):
+        raise Unfittable(
+            "The inputs are the same in every row, or all but so beside the length scale, so they "
+            "have no factors."
+        )
+    model, scores = found
+    if len(sample.y):
+        level = float(Scaling.centring(sample.y, False).centre)
+        slopes = np.linalg.lstsq(scores / model.stds, sample.y - level)[0] / model.stds
+        return model._replace(slopes=finite(slopes), level=level)
+    if len(model.stds) < count:
+        raise Unfittable(
+            f"These rows give only {len(model.stds):,} independent direction(s). Ask for no more "
+            'components, or if one input\'s units dwarf the others, give "scale":true.'
+        )
+    return model

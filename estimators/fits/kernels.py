@@ -81,6 +81,13 @@ class Kernel(NamedTuple):
             return (1 + points @ others.T) ** self.degree
         return self.falling(points, others, slopes=False)[0]
 
+    def among(self, points: Floats) -> Floats:
+        matrix = self.between(points, points)
+        # No likeness is greater than those on the diagonal.
+        if not math.isfinite(matrix.trace() * len(points)):
+            raise Unfittable("The kernel overflows. Give a longer length_scale or a lower degree.")
+        return matrix
+
     def falling(self, points: Floats, others: Floats, slopes: bool) -> tuple[Floats, Floats]:
         """For a kernel k of distance alone: k, and if asked for, −2·dk/d(r²)."""
         s = cdist(points, others, "sqeuclidean")
@@ -133,9 +140,7 @@ class Landmarks(NamedTuple):
     def of(kernel: Kernel, x: Floats, most: int, tolerance: float, seed: int) -> "Landmarks":
         """Pivoting takes the point least covered so far, until all are within the tolerance."""
         points = kernel.placed(x[some_rows(len(x), _CANDIDATES, seed)])
-        matrix = kernel.between(points, points)
-        if not np.isfinite(matrix).all():
-            raise Unfittable("The kernel overflows. Give a longer length_scale or a lower degree.")
+        matrix = kernel.among(points)
         least = tolerance * matrix.diagonal().max()
         lower, pivots, rank, _ = lapack.dpstrf(matrix.T, least, lower=True, overwrite_a=True)
         rank = min(rank, most)

@@ -20,8 +20,8 @@ SIGNAL, NOISE = -2, -1
 JITTER = 1e-10  # the least noise, as a share of the signal's variance, so that the matrix factors
 _STEPS = 300
 _PROBED_INPUTS = 32
-# A gain over white noise, in log likelihood a row, that amounts to explaining half the variance.
-_HALF_EXPLAINED = math.log(2) / 2
+# A gain over white noise, in log likelihood a row, that amounts to explaining 80% of the variance.
+_WELL_EXPLAINED = math.log(5) / 2
 
 
 class Marginal(NamedTuple):
@@ -58,8 +58,7 @@ class Marginal(NamedTuple):
         return lower, weights, value
 
     def likeness(self, logs: Floats) -> Floats:
-        points = self.stretched(logs).placed(self.x)
-        return self.kernel.between(points, points)
+        return self.kernel.among(self.stretched(logs).placed(self.x))
 
     def with_gradient(self, logs: Floats) -> tuple[float, Floats]:
         """Each derivative is −½·tr(W·dC), with W = C⁻¹ − aaᵀ/signal and a = C⁻¹y (5.9)."""
@@ -185,7 +184,7 @@ def search(marginal: Marginal, freedom: Freedom, check: Check) -> Peak:
     tops = tops[np.argsort(-values[1:-1][tops])[:2]]
     best = _highest([climbed(marginal, freedom, scan[top].logs, check) for top in tops])
     gain = (best.value - marginal.patternless) / count
-    if gain > _HALF_EXPLAINED or not 1 < len(unknown) <= _PROBED_INPUTS:
+    if gain > _WELL_EXPLAINED or not 1 < len(unknown) <= _PROBED_INPUTS:
         return best
     # Fine detail along one input is hidden while the others' lengths are as short.
     alone = [
@@ -193,4 +192,7 @@ def search(marginal: Marginal, freedom: Freedom, check: Check) -> Peak:
         for place in unknown
         for rung in (-1.5, -3.0)
     ]
-    return _highest([best, climbed(marginal, freedom, _highest(alone).logs, check)])
+    # Detail along a few of them together is found only from a start that assumes little noise.
+    eager = freedom.kept(np.append(np.full(inputs, -0.5), (0.0, -4.0)))
+    starts = _highest(alone).logs, eager
+    return _highest([best, *(climbed(marginal, freedom, start, check) for start in starts)])

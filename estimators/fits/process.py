@@ -26,6 +26,7 @@ from estimators.fits.scaling import Scaling, constant, size
 
 SEARCH_ROWS = 1000  # the search for hyperparameters starts on this many
 PILOT_ROWS = 400
+_LEAST_DOF = 3.0
 _COVERED = 1e-10  # the share of the prior variance that landmarks may leave out at a row
 
 
@@ -46,6 +47,7 @@ class Process(NamedTuple):
     root: Floats  # lower triangular: the rows explain |root·k|² of the prior variance at k
     signal_std: float
     noise_std: float  # of a typical reading
+    dof: float  # the rows' worth that it was estimated from; infinite if it was given
     log_likelihood: float
     estimated: int  # how many hyperparameters were
     gain: float  # in log likelihood, over noise alone
@@ -64,7 +66,7 @@ class Process(NamedTuple):
                 parts = blas.dtrmm(1.0, self.root, likeness.T, lower=True, overwrite_b=True)
             explained[some] = np.einsum("ij,ij->j", parts, parts)
         signal, noise = np.square([self.signal_std, self.noise_std])
-        return Curve.single(mean, signal * np.maximum(1 - explained, 0), noise)
+        return Curve.single(mean, signal * np.maximum(1 - explained, 0), noise, self.dof)
 
 
 def landmarks_for(rows: int) -> int:
@@ -118,13 +120,15 @@ class _Conditioned(NamedTuple):
     weights: Floats
     root: Floats
     log_likelihood: float
+    left: float  # the rows, less the trace of the hat matrix
     uncovered: float = 0.0
 
 
 def _exact(marginal: Marginal, logs: Floats) -> _Conditioned:
     lower, weights, value = marginal.factored(logs, marginal.likeness(logs))
     root = lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
-    return _Conditioned(marginal.stretched(logs).placed(marginal.x), weights, root, value)
+    left = float(np.einsum("ij,ij->j", root, root) @ marginal.noises(logs))
+    return _Conditioned(marginal.stretched(logs).placed(marginal.x), weights, root, value, left)
 
 
 def _sparse(marginal: Marginal, logs: Floats, seed: int, check: Check) -> _Conditioned:
@@ -148,12 +152,18 @@ def _sparse(marginal: Marginal, logs: Floats, seed: int, check: Check) -> _Condi
     mean, axes = pull / (1 + strengths), marks.weights(axes)
     distance = max(y**2 @ (1 / noises) - pull @ mean, 0) * np.exp(-logs[SIGNAL])
     spread = np.log1p(strengths).sum() + np.log(noises).sum() + len(y) * logs[SIGNAL]
+    learned = strengths / (1 + strengths)
     # Reversed on both sides, QR gives a lower triangle with the same inner products.
-    explaining = (axes * np.sqrt(strengths / (1 + strengths))).T
+    explaining = (axes * np.sqrt(learned)).T
     root = linalg.qr(explaining[:, ::-1], mode="r", check_finite=False)[0][::-1, ::-1]
     value, uncovered = normal(distance, spread, len(y)), float(noises.mean() / typical - 1)
     return _Conditioned(
-        marks.points, axes @ mean, np.asfortranarray(root, np.float64), value, uncovered
+        marks.points,
+        axes @ mean,
+        np.asfortranarray(root, np.float64),
+        value,
+        len(y) - learned.sum(),
+        uncovered,
     )
 
 
@@ -163,7 +173,9 @@ def fit(sample: Sample, given: Given, check: Check) -> Process:
     exact = sample.rows <= EXACT_ROWS
     found = _exact(marginal, logs) if exact else _sparse(marginal, logs, given.seed, check)
     signal_std, noise_std = (np.exp(logs[SIGNAL:] / 2) * target.unit).tolist()
+    dof = math.inf
     if np.isnan(freedom.given[NOISE]):
+        dof = max(found.left - len(freedom.free), _LEAST_DOF)
         # The jitter took up its share of the scatter, which a new reading will have too.
         noise_std = math.hypot(noise_std, math.sqrt(JITTER) * signal_std)
     return Process(
@@ -173,6 +185,7 @@ def fit(sample: Sample, given: Given, check: Check) -> Process:
         found.root,
         signal_std,
         noise_std,
+        dof,
         found.log_likelihood - sample.rows * math.log(target.unit),
         len(freedom.free),
         found.log_likelihood - marginal.patternless,

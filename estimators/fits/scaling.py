@@ -10,6 +10,9 @@ from estimators.fits.squares import EPSILON
 
 def size(values: Floats) -> Floats:
     """Each column's root mean square, even where the squares themselves would underflow."""
+    squares = np.einsum("i...,i...", values, values)
+    if ((squares > 1e-200) & (squares < 1e300)).all():
+        return np.asarray(np.sqrt(squares / len(values)))
     largest = np.maximum(abs(values).max(axis=0), 1e-300)
     shares = values / largest
     return np.asarray(largest * np.sqrt(np.einsum("i...,i...", shares, shares) / len(values)))
@@ -32,14 +35,16 @@ class Scaling(NamedTuple):
         """To a mean of 0 and a variance of 1, or else as they are. A constant keeps its unit."""
         if not standardise:
             return Scaling(np.zeros(values.shape[1:]), np.ones(values.shape[1:]))
-        # Counted from the first row, a constant column is centred exactly.
-        centre = values[0] + (values - values[0]).mean(axis=0)
-        return Scaling(centre, np.where(constant(values), 1.0, size(values - centre)))
+        return Scaling.centring(values, True)
 
     @staticmethod
     def centring(values: Floats, standardise: bool) -> "Scaling":
-        found = Scaling.of(values)
-        return found if standardise else found._replace(unit=np.ones_like(found.unit))
+        """To a mean of 0 in either case."""
+        # Counted from the first row, a constant column is centred exactly.
+        centre = values[0] + (values - values[0]).mean(axis=0)
+        if not standardise:
+            return Scaling(centre, np.ones(values.shape[1:]))
+        return Scaling(centre, np.where(constant(values), 1.0, size(values - centre)))
 
     def applied(self, values: Floats) -> Floats:
         scaled = values - self.centre
