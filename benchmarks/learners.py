@@ -32,7 +32,8 @@ def problem(rows, inputs):
     x = rng.uniform(-1, 1, (rows, inputs))
     y = np.sin(4 * x[:, 0]) + x[:, 1:3].prod(axis=1) + rng.normal(0, 0.1, rows)
     x[:, -1] += x[:, 0]
-    return x, (y - y.mean()) / y.std()
+    # By column in memory, as a table is read.
+    return np.asfortranarray(x), (y - y.mean()) / y.std()
 
 
 def scaled(estimator):
