@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import statsmodels.api as sm
 from sklearn.linear_model import LinearRegression, RidgeCV
+from threadpoolctl import ThreadpoolController
 
 from benchmarks.report import Result, seconds
 from benchmarks.traffic import TREND
@@ -24,6 +25,7 @@ from tests.server import serving
 
 PENALTIES = np.logspace(-3, 4, 50).tolist()
 SETTINGS = Settings()
+LIBRARIES = ThreadpoolController()
 
 
 def problem(rows, inputs):
@@ -33,10 +35,11 @@ def problem(rows, inputs):
 
 
 def in_process(spec, names, values):
-    """From the spec and an array to the answer's bytes."""
+    """From the spec and an array to the answer's bytes, on one thread as in the service."""
     budget = Budget(SETTINGS)
     plan = parse_plan(dict(spec), SETTINGS, budget.afford)
-    return perform(Job(plan, Numbers((*names, "y"), values, (), {}), 0.0), False, budget).answer
+    with LIBRARIES.limit(limits=1):
+        return perform(Job(plan, Numbers((*names, "y"), values, (), {}), 0.0), False, budget).answer
 
 
 def send(connection, method, path, body, media="application/json"):

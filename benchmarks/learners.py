@@ -22,9 +22,7 @@ from estimators.fits.sample import Sample
 from service.schemas.fits.plan import parse_fit
 
 REPEATS, PREDICTIONS = 3, 200
-GP_TARGET, PREDICT_TARGET = 2, 2
-# Where scikit-learn does the fitting, the aim is only to add little to it.
-SHARED_TARGET = 0.8
+TARGET = 2
 
 
 def problem(rows, inputs):
@@ -83,8 +81,8 @@ def compared(kind, rows, inputs, keys, theirs, predict, tolerance):
     one = np.median([[seconds(call) for call in calls] for _ in range(PREDICTIONS)], axis=0) * 1e6
     what = f"`{kind}`{' with a kernel' * ('kernel' in keys)}, {rows:,} by {inputs}"
     for title, (cost, peer), unit, target in (
-        (f"Fit {what}", fitting, "ms", GP_TARGET if kind == "gp" else SHARED_TARGET),
-        (f"Predict one row from {what}", one, "µs", PREDICT_TARGET),
+        (f"Fit {what}", fitting, "ms", TARGET),
+        (f"Predict one row from {what}", one, "µs", TARGET),
     ):
         reference = f"scikit-learn {peer:,.0f} {unit}"
         yield Result(title, f"{cost:,.0f} {unit}", reference, peer / cost, target)

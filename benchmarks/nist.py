@@ -84,7 +84,7 @@ def measure(folder):
     ours, served, theirs = np.min(times, axis=0).sum(axis=0)
     what, peer = f"NIST's {len(specs)} nonlinear fits", f"lmfit {theirs * 1e3:,.0f} ms"
     yield Result(f"{what}, in process", f"{ours * 1e3:,.0f} ms", peer, theirs / ours, TARGET)
-    yield Result(f"{what}, over HTTP", f"{served * 1e3:,.0f} ms", peer, theirs / served, 1)
+    yield Result(f"{what}, over HTTP", f"{served * 1e3:,.0f} ms", peer, theirs / served, TARGET)
     small = np.median(times, axis=0)[0, 1]
     limit, ratio = f"{SMALL_FIT_SECONDS * 1e3:g} ms", SMALL_FIT_SECONDS / small
     yield Result("A small nonlinear fit over HTTP", f"{small * 1e3:.1f} ms", limit, ratio, 1)

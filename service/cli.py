@@ -3,6 +3,7 @@
 import argparse
 import gc
 import logging
+import os
 import sys
 from importlib.metadata import version
 
@@ -29,6 +30,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _serve(settings: Settings) -> None:
+    # Idle threads of these libraries spin, on the cores that readings need. Workers inherit this.
+    for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(threads, "1")
     # Imported here so that --help does not wait for NumPy, Numba and Polars.
     from service.app import create_app, open_store
     from service.warmup import warm_up

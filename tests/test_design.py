@@ -28,8 +28,8 @@ EVERYTHING = {
 
 def design(max_terms=5000, **keys):
     spec = DesignKeys.model_validate(keys)
-    spec.check_count(Settings(max_terms=max_terms), "max_terms")
-    return spec.design(["y"], 2000)
+    spec.check_limits(Settings(max_terms=max_terms), "max_terms")
+    return spec.design(["y"])
 
 
 def matrix(built, values):

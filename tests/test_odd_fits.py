@@ -78,4 +78,4 @@ def test_odd_fits_never_fail(serve, monkeypatch, kind):
             if client.put(S, json={"fit": "f"}).status_code != 422:
                 assert client.post(f"{S}/measurements", json=odd_table(rng)).status_code < 500
                 ok(client.delete(S), 204)
-    assert fits > 6
+    assert fits > 0

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import PCA, KernelPCA
 
 from estimators.arrays import Floats
 from estimators.fits.kernels import EXACT_ROWS, Expansion, Kernel, Landmarks, batches
@@ -69,8 +71,6 @@ def _leading(sizes: Floats) -> int:
 
 
 def principal(features: Floats, _: Floats, count: int) -> Floats:
-    from sklearn.decomposition import PCA
-
     rows, width = features.shape
     if min(rows, width) > max(200, 10 * count):
         return np.asarray(
@@ -85,8 +85,6 @@ def principal(features: Floats, _: Floats, count: int) -> Floats:
 
 
 def partial(features: Floats, y: Floats, count: int) -> Floats:
-    from sklearn.cross_decomposition import PLSRegression
-
     y = Scaling.of(y).applied(y)
     while count:
         try:
@@ -162,8 +160,6 @@ def _in_features(
 
 def _in_matrix(x: Floats, kernel: Kernel, count: int) -> tuple[Factors, Floats] | None:
     """The same for principal components, from the whole kernel matrix, which is quicker."""
-    from sklearn.decomposition import KernelPCA
-
     points = kernel.placed(x)
     matrix = kernel.among(points)
     means, trace = matrix.mean(axis=0), matrix.trace()

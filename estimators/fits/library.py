@@ -1,7 +1,4 @@
-"""Calling scikit-learn. Only fitting needs it, so it is imported where it is called.
-
-That spares the service a second at each start, and predictions need NumPy alone.
-"""
+"""Calling scikit-learn, which only fits. Predictions need NumPy alone."""
 
 import warnings
 from collections.abc import Iterator

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
+from sklearn.mixture import GaussianMixture
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.kernels import some_rows
@@ -81,8 +82,6 @@ def fit(
     x: Floats, components: int, shape: Shape, scale: bool, starts: int, seed: int, check: Check
 ) -> Mixture:
     """The likeliest of the starts, among those with the fewest collapsed components."""
-    from sklearn.mixture import GaussianMixture
-
     scaling = Scaling.centring(x, scale)
     z = scaling.applied(x)
     few = z[some_rows(len(z), max(START_ROWS, 20 * components), seed)]

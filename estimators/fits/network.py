@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.neural_network import MLPRegressor
 
 from estimators.arrays import Floats, Ints
 from estimators.fits.folds import holdout
@@ -67,8 +68,6 @@ def _training(rows: int, penalty: float) -> dict[str, Any]:
 
 
 def fit(sample: Sample, layout: Layout, penalty: float) -> Network:
-    from sklearn.neural_network import MLPRegressor
-
     hidden, activation, scale, seed = layout
     inputs, target = Scaling.of(sample.x, scale), Scaling.of(sample.y, scale)
     net = MLPRegressor(

@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 def blocks(basis: Basis, sample: Sample, level: float, check: Check) -> Iterator[Floats]:
     """The terms and then y less a level, each row divided by its own error."""
-    for some in pieces(sample.rows, max(_CELLS_A_BLOCK // basis.width, 512)):
+    for some in pieces(sample.rows, max(_CELLS_A_BLOCK // basis.width, 1024)):
         check()
         block = basis.matrix(sample.x[some], spare=1)
         np.subtract(sample.y[some], level, out=block[:, -1])

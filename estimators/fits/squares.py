@@ -24,7 +24,7 @@ def triangle(blocks: Iterable[Floats], width: int) -> Floats:
     """The square R with RᵀR = AᵀA, for the rows A of all the blocks, which are overwritten."""
     upper = np.zeros((width, width), order="F")
     for block in blocks:
-        stride = min(width, max(4, min(width // 8, 32)))
+        stride = min(width, max(4, min(width // 6, 16)))
         upper = lapack.dtpqrt(0, stride, upper, block, overwrite_a=True, overwrite_b=True)[0]
     return finite(np.asarray(upper, np.float64))
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.svm import SVR
 
 from estimators.arrays import Floats
 from estimators.fits.kernels import Expansion, Kernel
@@ -36,8 +37,6 @@ def suggested(pilot: Pilot | None, target: Scaling) -> tuple[float, float]:
 
 
 def fit(sample: Sample, kernel: Kernel, target: Scaling, penalty: float, epsilon: float) -> Support:
-    from sklearn.svm import SVR
-
     points = kernel.placed(sample.x)
     machine = SVR(
         kernel="poly" if kernel.name == "polynomial" else kernel.name,

@@ -1,6 +1,7 @@
 """One fit, from a request's bytes to its answer. Each step may run in a thread or a worker."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -54,10 +55,10 @@ class Job(NamedTuple):
     def digest(self) -> bytes:
         """The same for the same request, however its table was written."""
         candidates, select = self.plan
-        asked = [spec.model_dump(exclude_defaults=True) for _, spec in candidates]
-        asked += [select.model_dump(exclude_defaults=True)] if select else []
+        specs = [spec for _, spec in candidates]
+        asked = [own and own.model_dump(exclude_defaults=True) for own in (*specs, select)]
         names, values = self.numbers.names, self.numbers.values
-        digest = hashlib.sha256(orjson.dumps(asked, option=orjson.OPT_SORT_KEYS))
+        digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode())
         for place in np.argsort(names):
             column = values[:, place]
             digest.update(names[place].encode())
@@ -103,7 +104,7 @@ def _fit(
 
     def trained(part: Sample) -> Callable[[Floats], Floats]:
         budget.afford()
-        own = spec.fit(part, budget.afford)
+        own = spec.settled(model).fit(part, budget.afford)
         return lambda x: spec.curve(own, x).mean
 
     model = spec.fit(sample, budget.afford)

@@ -61,7 +61,8 @@ class Predictor:
         self.size, self._columns, self._stds = len(stored.models), spec.columns, std_columns(spec)
         spans = np.array([own.spans for own in self.fitted])
         low, high = spans[:, 0].max(axis=0), spans[:, 1].min(axis=0)
-        self._low, self._high = low - _SLACK * abs(high - low), high + _SLACK * abs(high - low)
+        slack = _SLACK * np.maximum(high - low, 0)
+        self._low, self._high = low - slack, high + slack
 
     def _curve(self, own: Fitted, x: Floats) -> Curve:
         curve = self.spec.curve(own.model, x)

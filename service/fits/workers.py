@@ -30,13 +30,10 @@ _START = (
 
 class _Worker:
     def __init__(self, cache: Path) -> None:
-        # Several of a library's threads would spin, waiting for one that the service displaced.
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, str(cache), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=threads | os.environ,
             process_group=0 if os.name == "posix" else None,
         )
         self.retirement: asyncio.TimerHandle | None = None

@@ -50,7 +50,7 @@ async def read_upload(request: Request) -> Upload:
     pieces, media = await _read_pieces(request), media_type(header(request, b"content-type"))
     if len(pieces) <= _FEW_PIECES:
         return Upload(b"".join(pieces), media)
-    return Upload(await sessions_of(request).compute(b"".join, pieces), media)
+    return await sessions_of(request).compute(Upload.of, pieces, media)
 
 
 async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:

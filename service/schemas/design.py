@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
@@ -78,12 +77,10 @@ class DesignKeys(Strict):
     def cycles(self) -> list[Cycle]:
         return [Cycle(name, _length(f.period), f.harmonics) for name, f in self.fourier.items()]
 
-    def design(
-        self, targets: Sequence[str], max_formula: int = sys.maxsize, plain: bool = False
-    ) -> Design:
-        """Call `check_count` first. A `plain` design has no intercept and no products."""
+    def design(self, targets: Sequence[str], plain: bool = False) -> Design:
+        """Call `check_limits` first. A `plain` design has no intercept and no products."""
         self._check_lags()
-        formulas = [(text.strip(), self._tape(text, max_formula)) for text in self.terms]
+        formulas = [(text.strip(), self._tape(text)) for text in self.terms]
         for target in targets:
             self._check_target(target, formulas)
         intercept, degree = (False, 1) if plain else (self.intercept, self.degree)
@@ -96,7 +93,11 @@ class DesignKeys(Strict):
             )
         return design
 
-    def check_count(self, settings: Settings, limit: str) -> None:
+    def check_limits(self, settings: Settings, limit: str) -> None:
+        """`limit` names the setting for the number of terms."""
+        if len(text := max(self.terms, key=len, default="")) > settings.max_formula_characters:
+            beyond = settings.beyond("max_formula_characters")
+            raise Invalid(f"The term {shown(text)} has {len(text):,} characters, {beyond}.")
         if self.degree > 1 and not self.inputs:
             raise Invalid("degree applies to inputs, but there are none. Give inputs.")
         # Where both are large, the binomial itself would take long.
@@ -126,10 +127,8 @@ class DesignKeys(Strict):
             if max(lags) > LONGEST_LAG:
                 raise Invalid(f"{place} has {shown(max(lags))}, over the limit of {LONGEST_LAG:,}.")
 
-    def _tape(self, text: str, limit: int) -> Tape:
+    def _tape(self, text: str) -> Tape:
         term = f"The term {shown(text)}"
-        if len(text) > limit:
-            raise Invalid(f"{term} has {len(text):,} characters, over the limit of {limit:,}.")
         tape = tape_of_columns(term, text)
         if not text.strip().isprintable():
             raise Invalid(f"{term} names a parameter, so write it on one line, with plain spaces.")

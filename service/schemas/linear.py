@@ -164,8 +164,7 @@ class Regression(DesignKeys, Spelled):
             raise Invalid("hold is for sensors that report on change, and not for a regression.")
         if self.start is not None and self.prior is not None:
             raise Invalid("Give prior or start, not both.")
-        self.check_count(settings, "max_states")
-        self.design([self.target], settings.max_formula_characters)
+        self.check_limits(settings, "max_states")
         super().check(settings)
 
     def names(self) -> Names:

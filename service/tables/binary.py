@@ -22,10 +22,10 @@ from service.tables.table import (
 _FILE_MAGIC = b"ARROW1"
 
 
-def read_arrow(body: bytes, settings: Settings) -> Table:
+def read_arrow(body: bytes | memoryview, settings: Settings) -> Table:
     try:
         check_bytes(_unpacked_size(body), settings)
-        opener = pa.ipc.open_file if body.startswith(_FILE_MAGIC) else pa.ipc.open_stream
+        opener = pa.ipc.open_file if body[:6] == _FILE_MAGIC else pa.ipc.open_stream
         return _table(opener(body).read_all(), settings)
     except (pa.ArrowException, OSError, ValueError, EOFError, struct.error) as error:
         raise _damaged("Arrow", error) from None
@@ -71,7 +71,7 @@ def _series(array: Any) -> pl.Series:
     return series.bin.encode("hex") if series.dtype == pl.Binary else series
 
 
-def _unpacked_size(body: bytes) -> int:
+def _unpacked_size(body: bytes | memoryview) -> int:
     """What Arrow's compressed buffers say that they hold. No library tells before unpacking.
 
     Field numbers are those of Message.fbs in the Arrow format. A compressed buffer starts with
@@ -92,13 +92,13 @@ def _unpacked_size(body: bytes) -> int:
     return size
 
 
-def _messages(body: bytes) -> Iterator[Any]:
+def _messages(body: bytes | memoryview) -> Iterator[Any]:
     buffer = pa.py_buffer(body)
-    if not body.startswith(_FILE_MAGIC):
+    if body[:6] != _FILE_MAGIC:
         yield from pa.ipc.MessageReader.open_stream(buffer)
         return
     # A file ends with a footer (File.fbs), its length, and the magic. It lists the messages.
-    footer = body[-10 - int.from_bytes(body[-10:-6], "little") : -10]
+    footer = bytes(body[-10 - int.from_bytes(body[-10:-6], "little") : -10])
     for field in (2, 3):
         for offset, _, _ in _structs(footer, _root(footer), field, "<qqq"):
             yield pa.ipc.read_message(buffer[offset:])

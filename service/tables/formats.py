@@ -6,6 +6,8 @@ import re
 import zlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from service.errors import Invalid, Unsupported, shown
 from service.settings import Settings
 from service.tables.binary import read_arrow, read_parquet
@@ -39,8 +41,15 @@ def media_type(header: str) -> str:
 
 
 class Upload(NamedTuple):
-    body: bytes
+    body: bytes | memoryview
     media_type: str
+
+    @staticmethod
+    def of(pieces: list[bytes], media: str) -> "Upload":
+        if MEDIA_TYPES.get(media) not in (ARROW, ARROW_FILE) or len(pieces) < 2:
+            return Upload(b"".join(pieces), media)
+        # Arrow is read in place, and NumPy's large pages take a fraction of the time to fill.
+        return Upload(np.concatenate([np.frombuffer(p, np.uint8) for p in pieces]).data, media)
 
     @property
     def small(self) -> bool:
@@ -53,7 +62,7 @@ class Upload(NamedTuple):
         size = len(self.body) * (16 if self.body[:2] == GZIP else 1)
         return MEDIA_TYPES.get(self.media_type) in (JSON, NDJSON) and size > 2**21
 
-    def unpacked(self, settings: Settings) -> bytes:
+    def unpacked(self, settings: Settings) -> bytes | memoryview:
         if self.body[:2] != GZIP:
             return self.body
         pieces, size = [], 0
@@ -72,7 +81,7 @@ class Upload(NamedTuple):
                 f"Content-Type is {shown(self.media_type)}, but this takes {JSON}. "
                 "With curl, use --json."
             )
-        return parse_json(self.unpacked(settings), settings)
+        return parse_json(bytes(self.unpacked(settings)), settings)
 
     def table(self, settings: Settings, labels: frozenset[str] = frozenset()) -> Table:
         """In CSV, rows are told from titles and units by their numbers, and by these words."""
@@ -83,8 +92,11 @@ class Upload(NamedTuple):
                 f"{', '.join(BY_NAME.values())}. With curl, use --json, or --data-binary with "
                 "-H 'Content-Type: text/csv'."
             )
-        if not (body := self.unpacked(settings)):
+        if not (unpacked := self.unpacked(settings)):
             raise Invalid("The body is empty. Send a table of readings.")
+        if media in (ARROW, ARROW_FILE):
+            return read_arrow(unpacked, settings)
+        body = bytes(unpacked)
         if media == JSON or (media == NDJSON and _ARRAY.match(body)):
             return table_from_json(parse_json(body, settings), settings)
         if media == NDJSON:
@@ -93,7 +105,7 @@ class Upload(NamedTuple):
             return table_from_json(rows, settings)
         if media == CSV:
             return read_csv(body, labels, settings)
-        return (read_parquet if media == PARQUET else read_arrow)(body, settings)
+        return read_parquet(body, settings)
 
 
 def taken_data(document: Any, what: str) -> Any:

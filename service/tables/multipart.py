@@ -31,7 +31,7 @@ class _Part:
         """Clients often send a file with no useful type. Then its name decides, or it is CSV."""
         suffix = PurePath(self.option(b"filename").lower().removesuffix(".gz")).suffix
         stated = MEDIA_TYPES.get(media_type(self.header(b"content-type")))
-        return Upload(b"".join(self.pieces), stated or _BY_SUFFIX.get(suffix, CSV))
+        return Upload.of(self.pieces, stated or _BY_SUFFIX.get(suffix, CSV))
 
 
 def _parts(pieces: list[bytes], boundary: bytes) -> list[_Part]:
@@ -63,7 +63,7 @@ def _parts(pieces: list[bytes], boundary: bytes) -> list[_Part]:
 
 def read_parts(pieces: list[bytes], content_type: str, settings: Settings) -> tuple[Upload, Upload]:
     if b"".join(piece[:2] for piece in pieces[:3]).startswith(GZIP):
-        pieces = [Upload(b"".join(pieces), MULTIPART).unpacked(settings)]
+        pieces = [bytes(Upload.of(pieces, MULTIPART).unpacked(settings))]
     try:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
             raise FormParserError("its Content-Type names no boundary")

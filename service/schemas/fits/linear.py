@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field
@@ -23,6 +23,7 @@ from service.schemas.fits import reports
 from service.schemas.fits.spec import TARGET, Report, Target, Weighing
 from service.schemas.values import Matrix, Number, Vector, must_be
 from service.settings import Settings
+from service.tables.cells import LARGEST
 
 _EXAMPLE: dict[str, Any] = {"kind": "linear", "target": "y", "inputs": ["x"], "degree": 2}
 _METHOD_OF = {"penalty": "ridge", "penalize": "ridge", "prior": "bayes", "input_std": "total"}
@@ -76,8 +77,8 @@ class LinearFitSpec(DesignKeys, Weighing):
         return self._features.depth
 
     def check(self, settings: Settings) -> None:
-        self.check_count(settings, "max_terms")
-        names = self.design(self.targets, settings.max_formula_characters).names
+        self.check_limits(settings, "max_terms")
+        names = self.names
         super().check(settings)
         for key, method in _METHOD_OF.items():
             if getattr(self, key) is not None and self.method != method:
@@ -92,6 +93,13 @@ class LinearFitSpec(DesignKeys, Weighing):
             self._input_stds()
         if not isinstance(self.penalize, str | None):
             self._tikhonov(self.penalize)
+
+    def retuned(self, changes: dict[str, Any]) -> Self | None:
+        penalty = changes.get("penalty") if len(changes) == 1 and self.method == "ridge" else None
+        if not (isinstance(penalty, float) or type(penalty) is int) or not 0 <= penalty <= LARGEST:
+            return None
+        # The copy keeps the designs that are cached here.
+        return self.model_copy(update={"penalty": float(penalty)})
 
     def _input_stds(self) -> Floats | None:
         """An input that an object leaves out is exact."""

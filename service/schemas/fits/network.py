@@ -1,6 +1,6 @@
 """Neural network fits."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
@@ -81,6 +81,9 @@ class MlpSpec(Learner):
         layout, given = self._layout, self.penalty
         penalty = network.best_penalty(sample, layout, check) if given is None else given
         return network.fit(sample, layout, penalty)
+
+    def settled(self, model: Network) -> Self:
+        return self.model_copy(update={"penalty": model.penalty})
 
     def curve(self, model: Network, x: Floats) -> Curve:
         return bare(model.at(x))

@@ -106,7 +106,7 @@ class NonlinearFitSpec(Weighing):
         description="The optimiser. `annealing` and `genetic` search between the bounds for the "
         "best of many minima, and the others go downhill from the start.",
     )
-    seed: Whole = Field(0, ge=0, description="The same seed gives the same answer.")
+    seed: Whole = Field(0, ge=0, lt=2**32, description="The same seed gives the same answer.")
 
     @cached_property
     def _tape(self) -> Tape:

@@ -46,7 +46,7 @@ class Select(Strict):
         description="`blocks` keeps neighbouring rows together; `forward` fits only on earlier "
         "ones.",
     )
-    seed: Whole = Field(0, ge=0, description="For shuffling.")
+    seed: Whole = Field(0, ge=0, lt=2**32, description="For shuffling.")
 
     @property
     def holds_out(self) -> bool:
@@ -77,12 +77,16 @@ def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> 
     select = None
     if isinstance(document, dict) and (given := document.pop("select", None)) is not None:
         select = validated(Select, given, "select")
-    candidates = []
+    candidates: list[Candidate] = []
     for values in [{}] if select is None else _combinations(select, document, settings):
         check()
         try:
-            spec = parse_fit(reduce(lambda own, pair: _with(own, *pair), values.items(), document))
-            spec.check(settings)
+            spec = _retuned(candidates[-1], values) if candidates else None
+            if spec is None:
+                spec = parse_fit(
+                    reduce(lambda own, pair: _with(own, *pair), values.items(), document)
+                )
+                spec.check(settings)
         except Invalid as error:
             # No inputs at all is a subset only where the kind can do without.
             if select and select.over.get("inputs") == "subsets" and not values["inputs"]:
@@ -90,6 +94,10 @@ def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> 
             raise (Invalid(f"With {shown(values)}: {error}") if values else error) from None
         candidates.append(Candidate(values, spec))
     return Plan(candidates, select)
+
+
+def _retuned(last: Candidate, values: dict[str, Any]) -> FitSpec | None:
+    return last.spec.retuned({k: v for k, v in values.items() if v is not last.values[k]})
 
 
 def _combinations(

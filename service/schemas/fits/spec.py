@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from numpy.typing import NDArray
 from pydantic import Field
@@ -59,6 +59,10 @@ class FitSpec(Strict):
         for target in set(self.targets).intersection(self.columns) if not self.depth else ():
             raise Invalid(f"The target {shown(target)} cannot explain itself. Take it out.")
 
+    def retuned(self, changes: dict[str, Any]) -> Self | None:
+        """A checked copy with other values, if the kind can make one sooner than by parsing."""
+        return None
+
     def features(self, values: Floats) -> Floats:
         """A sample's `x`, from the whole table's `columns`. A row with NaN in it is incomplete."""
         return values
@@ -82,6 +86,10 @@ class FitSpec(Strict):
     def criteria(self, model: Any, sample: Sample) -> dict[str, float]:
         """Whichever the kind has of `log_likelihood`, `aic`, `bic` and `evidence`."""
         return {}
+
+    def settled(self, model: Any) -> Self:
+        """For the refits that give held-out errors: with any slow choice made as in the model."""
+        return self
 
     def curve(self, model: Any, x: Floats) -> Curve:
         """With a target: what it is expected to be at complete rows, at most 4,096 at a time."""
