@@ -39,7 +39,9 @@ def in_process(spec, names, values):
     budget = Budget(SETTINGS)
     plan = parse_plan(dict(spec), SETTINGS, budget.afford)
     with LIBRARIES.limit(limits=1):
-        return perform(Job(plan, Numbers((*names, "y"), values, (), {}), 0.0), False, budget).answer
+        return perform(
+            Job(plan, Numbers((*names, "y"), values, (), True, {}), 0.0), None, budget
+        ).answer
 
 
 def send(connection, method, path, body, media="application/json"):

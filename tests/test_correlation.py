@@ -57,7 +57,7 @@ def test_a_periodic_signal_gives_the_shortest_delay_in_phase(client, period, noi
 
     # Noise can move the top of so round a peak by a row.
     assert abs(pair["delay"] - delay) <= (noise > 0)
-    assert pair["findings"] == []
+    assert ["other delays fit as well" in finding for finding in pair["findings"]] == [True]
 
 
 def test_a_tiny_overlap_never_wins(client):

@@ -115,6 +115,20 @@ def test_a_fold_outlasts_a_change_of_basis(client, first):
     assert_allclose(state["cov"], fitted(client, spec, rows({}))["cov"])
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"t": 1.7e12 + np.arange(4)},
+        {"t (min)": range(4)},
+        {"t": range(4), "day": ["2026-01-01"] * 4},
+    ],
+)
+def test_a_time_that_a_session_would_read_otherwise_is_refused(client, columns):
+    inputs = [name.split()[0] for name in columns]
+    fitted(client, LINE | {"inputs": inputs}, table(**columns, y=[1, 2, 4, 5]))
+    assert "time" in refused(client.put(S, json={"fit": "f"}))
+
+
 def test_what_cannot_carry_on_is_explained(client):
     assert "no fit 'f'" in refused(client.put(S, json={"fit": "f"}), 404)
     fitted(client, LINE | {"target": ["y", "z"]}, rows({}))

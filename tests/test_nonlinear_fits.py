@@ -126,7 +126,7 @@ def test_every_method_keeps_to_a_bound(method, name, highest):
     assert_allclose(values(answer), by_scipy(bounds=(0, highs))[0], rtol=1e-6)
     assert answer["mean"][name] == answer["interval"][name][1] == highest
     assert answer["interval"][name][0] < highest
-    assert [f"'{name}' is on its max" in finding for finding in answer["findings"]] == [True]
+    assert f"'{name}' is on its max" in answer["findings"][0]
 
 
 def test_a_start_on_a_bound_leaves_it(client):

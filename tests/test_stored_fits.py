@@ -13,7 +13,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from service.errors import Unavailable
 from service.fits import registry, workers
+from service.store.sqlite import Store
 from tests.calls import (
     LEVEL,
     F,
@@ -30,6 +32,7 @@ from tests.calls import (
     upload,
 )
 from tests.server import serving
+from tests.test_store import execute
 
 LINE = {"kind": "linear", "target": "y", "inputs": ["x"]}
 DATA = table(x=[0, 1, 2, 3, 4], y=[1.5, 2.5, 5.25, 7, 9])
@@ -73,6 +76,26 @@ def test_a_refused_fit_leaves_the_old_one(client):
     assert ok(client.get(F)) == first
 
 
+def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_PIECE", 500)
+    stage, count = Store.stage, "SELECT count(DISTINCT fit) FROM fit_pieces"
+
+    def failing(store, writes):
+        if writes[0].fit:
+            raise Unavailable("The disk is full.")
+        stage(store, writes)
+
+    with serve() as client:
+        fitted(client, LINE | {"degree": 2}, DATA)
+        first = fitted(client, LINE, DATA)
+        monkeypatch.setattr(Store, "stage", failing)
+        refused(client.put(f"{F}?replace=true", json=LINE | {"degree": 0, "data": DATA}), 503)
+    with serve() as client:
+        assert ok(client.get(F)) == first
+        assert predicted(client, {"x": 0})["rows"][0]["y_expected"] == pytest.approx(1.15)
+    assert execute(tmp_path / "estimand.db", count) == [(1,)]
+
+
 def test_only_one_of_rival_puts_wins(client):
     def put(degree):
         return client.put(F, json=LINE | {"degree": degree, "data": DATA}).status_code
@@ -94,6 +117,8 @@ def test_fits_leave_memory_and_come_back(client, monkeypatch):
     [
         "Calibration run\n\nX (mm);Y [V]\n0;1,5\n1;2,5\n2;5,25\n3;7\n4;9\nTotal;25,25\n",
         "\ufeffy\tx\tnote\r\n1.5\t0\ta\r\n2.5\t1\t\r\n\r\n5.25\t2\t\r\n7\t3\t\r\n9\t4\t\r\n",
+        "item,x,y\na,0,1.5\nb,1,2.5\nc,2,5.25\nd,3,7\nmax,4,9\n",
+        "item,x,y\na,0,1.5\nb,1,2.5\nc,2,5.25\nd,3,7\ne,4,9\nTotal,10,25.25\nMean,2,5.05\n",
         "time,x,y\n1,0,1.5\n2,1,2.5\n,,\n\n3,2,5.25\n4,3,7\n5,4,9\n",
     ],
 )
@@ -117,6 +142,8 @@ def test_dates_count_as_seconds(client, days):
     rows = predicted(client, [{"date": "2026-03-14T12:00:00Z"}])["rows"]
     assert rows[0]["y_expected"] == pytest.approx(2.5)
     assert "date_order" in refused(client.post(f"{F}/predict", json={"date": "01/02/2026"}))
+    assert "held dates" in refused(client.post(f"{F}/predict", json={"date": 46095}))
+    assert predicted(client, {"date": 1773489600})["rows"] == rows
 
 
 @pytest.mark.parametrize("packed", [bytes, gzip.compress])
@@ -182,6 +209,14 @@ def test_a_fit_stops_at_the_time_limit(serve):
         assert "ESTIMAND_MAX_SECONDS" in refused(client.put(F, json=LONG))
         assert time.monotonic() - start < 10
         refused(client.get(F), 404)
+
+
+def test_a_short_job_passes_a_long_fit(serve):
+    many = table(x=np.arange(80_000) / 7, y=np.arange(80_000) / 3.5)
+    with serve(max_workers=1, max_seconds=60) as client:
+        places = client.app_state["fits"]._workers._places
+        client.portal.call(places.acquire)
+        assert fitted(client, LINE, many)["mean"]["x"] == pytest.approx(2)
 
 
 def children(process):

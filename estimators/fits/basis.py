@@ -105,10 +105,11 @@ class Basis(NamedTuple):
             slopes[places[(own - self._powers[i + 1]).tobytes()], place] = own[i] / self.scale[i]
         return slopes
 
-    def blur(self, lengths: Floats, rows: int) -> Floats:
+    def blur(self, lengths: Floats, rows: int, grain: Floats | float) -> Floats:
         """The error in columns of these lengths, with what the features lost as they were saved."""
         k, plain, count = self.inputs, self.plain, len(self._powers)
         saved = 8 * EPSILON * (lengths[plain] + lengths[0] * abs(self.centre) / self.scale)
+        saved += lengths[0] * grain / self.scale
         blur = rounding(rows) * lengths
         blur[plain] += saved
         if k:

@@ -60,24 +60,24 @@ def _over_noise(reduced: Reduced, soft: Rows, plain: LinearFit, intercept: bool)
     sample, dof, n = reduced.sample, plain.goodness.left, reduced.sample.rows
     floor = EPSILON**2 * max(float(np.sum(reduced.data.sides**2)), 1e-200)
     unit = max(plain.goodness.rss, floor) / dof  # the variance at a ratio of one
-    spectrum = Spectrum.of(reduced, pull := soft.times(math.sqrt(unit)))
+    spectrum = Spectrum.of(reduced, soft.times(math.sqrt(unit)))
     solution, seen, pulled, strain = spectrum
-    rss, misfit = max(reduced.rss(solution.mean), floor), np.sum(pull.misses(solution.mean) ** 2)
+    rss = max(reduced.rss(solution.mean), floor)
 
-    def squares(moves: Floats) -> tuple[Floats, Floats]:
-        """The data's and the prior's, after these moves."""
-        work = 2 * moves @ strain
-        return np.maximum(rss - work + moves**2 @ seen, floor), misfit + work + moves**2 @ pulled
+    def squares(ratios: Floats) -> tuple[Floats, Floats]:
+        data, prior = spectrum.squares(ratios, rss)
+        return np.maximum(data, floor), prior
 
     def densities(logs: Floats) -> tuple[Floats, Floats]:
         """The log of the evidence at each log ratio, and of the posterior but for a constant."""
         ratios = np.exp(logs)
-        data, prior = squares(spectrum.at(ratios)[1])
+        data, prior = squares(ratios)
         evidence = spectrum.occam(ratios, n) - plain.goodness.log_stds
         evidence -= (n * (logs + math.log(math.tau * unit)) + (data / ratios + prior) / unit) / 2
         return evidence, evidence + spectrum.flat * logs / 2
 
-    farthest = squares(np.where(pulled > 0, -strain / pulled, 0.0))[0]
+    whole_way = np.where(pulled > 0, -strain / pulled, 0.0)
+    farthest = rss - 2 * whole_way @ strain + whole_way**2 @ seen
     low, high = math.log(dof / n) - 6, math.log(farthest / unit) + 6 + 2 * _NEGLIGIBLE / dof
     # A prior at odds with the rows can give two peaks, so the first look is a close one.
     logs = np.linspace(low, high, 16 * _NODES)
@@ -103,16 +103,16 @@ def _over_noise(reduced: Reduced, soft: Rows, plain: LinearFit, intercept: bool)
         1.0 if n - spectrum.flat > 2 else math.nan,
     )
     # The mode is the mean at the noise that is likeliest for it: expectation-maximisation.
-    data, prior = squares(moves)
-    mode = moves[[np.argmin(n * np.log(data) + prior / unit)]]
+    data, prior = squares(ratios)
+    likeliest = ratios[[np.argmin(n * np.log(data) + prior / unit)]]
     for _ in range(200):
-        before, mode = mode, spectrum.at(squares(mode)[0] / n / unit)[1]
-        if np.sum((mode - before) ** 2) < 1e-20 * unit:
+        before, likeliest = likeliest, squares(likeliest)[0] / n / unit
+        if abs(likeliest - before) < 1e-12 * before:
             break
     spent = float(weights @ (seen / precisions).sum(axis=1))
     return plain._replace(
         posterior=mixture,
-        mode=solution.mean + solution.root @ mode[0],
+        mode=solution.mean + solution.root @ spectrum.at(likeliest)[1][0],
         goodness=reduced.goodness(mixture.moments()[0], spent, intercept),
         evidence=float(special.logsumexp(evidences)) + math.log((logs[1] - logs[0]) / 2),
     )

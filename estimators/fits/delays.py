@@ -32,8 +32,11 @@ class Pairs(NamedTuple):
     delays: Floats
     delayed_r: Floats
     delayed_counts: Floats
-    significant: Floats  # 1 if unrelated, independent rows would seldom give such a delayed R
+    significant: (
+        Floats  # 1 if unrelated series as smooth as these would seldom give such a delayed R
+    )
     at_edge: Floats  # 1 if the delay is the furthest that was tried
+    tied: Floats  # 1 if another delay has as strong an R
 
 
 def pearson(first: Floats, second: Floats, delay: int) -> tuple[float, int]:
@@ -53,6 +56,7 @@ class _Series(NamedTuple):
     powers: Floats  # of the standardised values: the 0th, 1st and 2nd, with zeros in the gaps
     spectra: NDArray[np.complex128]
     length: int  # of the transforms
+    memory: float  # the correlation of each row with the next
 
     @staticmethod
     def of(values: Floats, reach: int) -> "_Series":
@@ -61,7 +65,9 @@ class _Series(NamedTuple):
         if known.any() and not constant(values[known]):
             z[known] = Scaling.of(values[known]).applied(values[known])
         powers, length = np.array([known, z, z * z]), fft.next_fast_len(len(z) + reach, True)
-        return _Series(values, powers, fft.rfft(powers, length), length)
+        return _Series(
+            values, powers, fft.rfft(powers, length), length, pearson(values, values, 1)[0]
+        )
 
     @property
     def whole(self) -> bool:
@@ -118,8 +124,8 @@ def _summit(r: Floats, place: int) -> float:
     return float(at + (after - before) ** 2 / max(8 * (2 * at - before - after), 1e-12))
 
 
-def _strongest(r: Floats, n: Floats, delays: Ints) -> tuple[int, bool]:
-    """The place, and whether it is beyond chance.
+def _strongest(r: Floats, n: Floats, delays: Ints) -> list[int]:
+    """The place, and then any others that are as good.
 
     A periodic signal has many peaks that only noise tells apart. Of those, a positive R goes
     before a negative one, and then the shortest delay.
@@ -129,27 +135,43 @@ def _strongest(r: Floats, n: Floats, delays: Ints) -> tuple[int, bool]:
     best = int(equals[abs(delays[equals]).argmin()])
     error = 1 / math.sqrt(n[best] - 3)
     if _fisher(r[best]) < -special.ndtri(_CHANCE / 2 / tried) * error:
-        return best, False
+        return [best]
     least = min(math.tanh(_fisher(r[best]) - _TIE_ERRORS * error), abs(r[best]) - _TIE_R)
     # A rival must itself be well clear of what noise reaches.
     least = max(least, 0.8 * abs(r[best]))
     rivals = [top for top in _tops(r, least) if _summit(r, top) >= least]
     rivals = [best, *(top for top in rivals if abs(abs(r[top]) - abs(r[best])) > 1e-9), *equals]
-    return min(rivals, key=lambda top: (r[top] < 0, abs(delays[top]), -delays[top])), True
+    return sorted(set(rivals), key=lambda top: (r[top] < 0, abs(delays[top]), -delays[top]))
+
+
+def _beyond_chance(a: _Series, b: _Series, r: float, overlap: int, tried: int) -> bool:
+    """Smooth series have fewer independent rows, and fewer independent delays (Bartlett 1935)."""
+    memory = max(float(np.nan_to_num(a.memory * b.memory)), 0.0)
+    share = (1 - memory) / (1 + memory)
+    reach = -special.ndtri(_CHANCE / 2 / max(tried * share, 1))
+    return bool(_fisher(r) * math.sqrt(max(overlap * share - 3, 0)) >= reach)
 
 
 def _pair(a: _Series, b: _Series, reach: int) -> tuple[float, ...]:
     level = pearson(a.values, b.values, 0)
     if not reach:
-        return *level, 0 * level[0], *level, 0, 0
+        return *level, 0 * level[0], *level, 0, 0, 0
     delays = np.arange(-reach, reach + 1)
     r, n = _profile(a, b, delays)
     if np.isnan(r).all():
-        return *level, math.nan, math.nan, 0, 0, 0
-    place, significant = _strongest(r, n, delays)
+        return *level, math.nan, math.nan, 0, 0, 0, 0
+    place, *others = _strongest(r, n, delays)
     delay, tried = int(delays[place]), delays[r == r]
     at_edge = delay != 0 and delay in (tried[0], tried[-1])
-    return *level, delay, *pearson(a.values, b.values, delay), significant, at_edge
+    delayed = pearson(a.values, b.values, delay)
+    return (
+        *level,
+        delay,
+        *delayed,
+        _beyond_chance(a, b, *delayed, len(tried)),
+        at_edge,
+        len(others) > 0,
+    )
 
 
 def pairs(values: Floats, reach: int, check: Check) -> Pairs:

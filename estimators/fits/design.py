@@ -74,7 +74,10 @@ class _Fourier(NamedTuple):
         turns = self.multiples * within / self.period - self.peaks
         # Measured from the nearest zero crossing, a wave that is only ever sampled at its
         # crossings is exactly zero, not rounding noise that would earn a huge coefficient.
-        out[:] = np.sin(2 * np.pi * (0.25 - np.abs(turns - np.rint(turns)))).T
+        away = 0.25 - np.abs(turns - np.rint(turns))
+        lost = np.spacing(abs(values[:, self.place])) * self.multiples / self.period
+        away[abs(away) <= np.minimum(4 * lost, 1e-9)] = 0.0
+        out[:] = np.sin(2 * np.pi * away).T
 
 
 def _fourier(cycle: Cycle, place: int) -> _Fourier:

@@ -41,6 +41,33 @@ def holdout(rows: int, fraction: float, split: Split, seed: int) -> Iterator[Fol
     yield np.sort(order[:kept]), order[kept:]
 
 
+def unpredicted(sample: Sample) -> Floats:
+    """By row, its loss where a fit without it predicts nothing: that of the target's mean."""
+    stds = sample.stds if len(sample.stds) else np.ones(sample.rows)
+    return ((sample.y - np.average(sample.y, weights=(stds.min() / stds) ** 2)) / stds) ** 2
+
+
+def mean_loss(total: Floats | float, unpredicted: Floats | int, rows: int) -> Floats:
+    """NaN for a fit that leaves half of the held-out rows undetermined."""
+    return np.where(unpredicted >= rows / 2, np.nan, total / rows)
+
+
+def alike(x: Floats) -> Ints:
+    """By row, a number from zero up that only equal rows share."""
+    rows = np.ascontiguousarray(x + 0.0).view(f"V{x.itemsize * x.shape[1]}")[:, 0]
+    return np.unique(rows, return_inverse=True)[1]
+
+
+def _apart(x: Floats) -> Iterator[Fold]:
+    """Rows with equal inputs stay together, or a curve would score by recalling their twins."""
+    groups = alike(x)
+    if not HELD_OUT_FOLDS <= (count := int(groups.max()) + 1) < len(x):
+        groups, count = np.arange(len(x)), len(x)
+    for _, own in folds(count, min(HELD_OUT_FOLDS, count), "shuffled"):
+        held = np.isin(groups, own)
+        yield np.flatnonzero(~held), np.flatnonzero(held)
+
+
 def held_out_variances(
     sample: Sample, trained: Callable[[Sample], Callable[[Floats], Floats]]
 ) -> Floats:
@@ -49,10 +76,10 @@ def held_out_variances(
     The first is the mean square of cross-validated residuals, and the second the jackknife
     variance of the folds' curves. Both are NaN if the rows are too few to spare any.
     """
-    count, squares, curves = min(HELD_OUT_FOLDS, sample.rows), 0.0, []
+    squares, curves = 0.0, []
     probes = sample.x[_order(sample.rows, "shuffled", 1)[:_PROBES]]
     try:
-        for kept, held in folds(sample.rows, count, "shuffled"):
+        for kept, held in _apart(sample.x):
             curve = trained(sample.at(kept))
             for some in pieces(len(held), CHUNK):
                 rows = sample.at(held[some])
@@ -61,4 +88,4 @@ def held_out_variances(
     except Unfittable:
         return np.full(2, np.nan)
     reading = squares / sample.rows
-    return np.array([reading, min((count - 1) * np.var(curves, axis=0).mean(), reading)])
+    return np.array([reading, min((len(curves) - 1) * np.var(curves, axis=0).mean(), reading)])

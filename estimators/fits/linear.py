@@ -26,7 +26,9 @@ class Posterior(NamedTuple):
     inflation: float = 1.0
 
     @staticmethod
-    def single(solution: Solution, variance: float, noise: float, dof: float) -> "Posterior":
+    def single(
+        solution: Solution, variance: Floats | float, noise: float, dof: float
+    ) -> "Posterior":
         moves = np.zeros((1, solution.root.shape[1]))
         return Posterior(solution, moves, moves + variance, np.array([noise]), np.ones(1), dof)
 
@@ -73,8 +75,12 @@ def penalised(reduced: Reduced, pull: Rows, intercept: bool) -> LinearFit:
     goodness = reduced.goodness(solution.mean, spent, intercept)
     squares = goodness.rss + float(np.sum(pull.misses(solution.mean) ** 2))
     evidence = spectrum.occam(_AS_SOLVED, sample.rows).item() + _marginal(goodness, squares)
-    variance = goodness.variance
-    posterior = Posterior.single(solution, variance, variance * sample.typical**2, goodness.dof)
+    variance, dof = goodness.variance, goodness.dof
+    if 0 < dof < math.inf and spectrum.pulled.any():
+        # Satterthwaite's. Shrunken residuals are small, but no fewer for that.
+        unevenness = sample.rows - 2 * spent + float(spectrum.seen @ spectrum.seen)
+        dof = min(max(dof**2 / max(unevenness, 1e-14), 1.0), sample.rows)
+    posterior = Posterior.single(solution, variance, variance * sample.typical**2, dof)
     crowding = reduced.inflation(intercept)
     return LinearFit(reduced.basis, posterior, solution.mean, goodness, evidence, crowding)
 

@@ -171,12 +171,15 @@ def _highest(peaks: list[Peak]) -> Peak:
     return max(peaks, key=lambda peak: peak.value)
 
 
-def search(marginal: Marginal, freedom: Freedom, check: Check) -> Peak:
-    """Length scales are scanned first, since from too long a one all detail looks like noise."""
+def search(marginal: Marginal, freedom: Freedom, check: Check, among: int = 0) -> Peak:
+    """Length scales are scanned first, since from too long a one all detail looks like noise.
+
+    The rows may be as close together as those of a larger table that they are `among`.
+    """
     count, inputs = marginal.x.shape
     unknown = np.flatnonzero(np.isnan(freedom.given[:SIGNAL]))
     longest = math.log(2 * math.sqrt(inputs))
-    shortest = min(math.log(3) - math.log(count) / inputs - 1, longest - 2)
+    shortest = min(math.log(3) - math.log(among or count) / inputs - 1, longest - 2)
     ladder = np.arange(longest, shortest, -0.9)[: None if len(unknown) else 1]
     scan = [_tried(marginal, freedom, np.full(inputs, rung), check) for rung in ladder]
     values = np.array([-np.inf, *(tried.value for tried in scan), -np.inf])

@@ -1,6 +1,8 @@
 """A mixture of Gaussians, fitted by expectation maximisation."""
 
+import copy
 import math
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from estimators.fits.scaling import Scaling
 
 Shape = Literal["full", "tied", "diag", "spherical"]
 FLOOR = 1e-6  # added to every scaled variance, so that no density is infinite
+_FINE_FLOOR = 1e-14  # for groups that are truly narrow beside the distances between them
 START_ROWS = 5000  # the starts are compared on this many
 ITERATIONS = 1000
 _TOLERANCE = 1e-5
@@ -28,6 +31,7 @@ class Mixture(NamedTuple):
     means: Floats  # components × inputs, scaled
     roots: Floats  # by component, the upper triangle R for which R·Rᵀ is its scaled precision
     converged: bool
+    floor: float  # that was added to each scaled variance
 
     def log_joint(self, x: Floats) -> Floats:
         """Rows × components: the weight times the density, in the inputs' own units."""
@@ -57,9 +61,14 @@ class Mixture(NamedTuple):
         return np.asarray(inverses.mT @ inverses, np.float64)
 
     @property
+    def narrowest(self) -> Floats:
+        """By component, its least scaled variance along any direction."""
+        return np.asarray(np.linalg.norm(self.roots, 2, axis=(1, 2)) ** -2)
+
+    @property
     def collapsed(self) -> Flags:
         """The components that along some direction have little width but the floor's."""
-        return np.asarray(np.linalg.eigvalsh(self.scaled_covs)[:, 0] < 2 * FLOOR)
+        return self.narrowest < 2 * self.floor
 
 
 def parameters(components: int, inputs: int, shape: Shape) -> int:
@@ -75,7 +84,19 @@ def _kept(found: Any, scaling: Scaling) -> Mixture:
     roots = np.broadcast_to(roots, (count, inputs, inputs))
     order = np.lexsort(found.means_.T[::-1])
     weights, means = found.weights_[order], found.means_[order]
-    return Mixture(scaling, weights, means, roots[order], bool(found.converged_))
+    return Mixture(scaling, weights, means, roots[order], bool(found.converged_), found.reg_covar)
+
+
+def _sharpened(found: Any, z: Floats, scaling: Scaling) -> Any:
+    """With a lower floor, if the usual one widens a group that has rows enough for its own."""
+    coarse = _kept(found, scaling)
+    narrow = coarse.narrowest < 1e4 * FLOOR
+    if not narrow.any() or (coarse.weights[narrow] * len(z) < 2 * z.shape[1] + 3).any():
+        return found
+    with suppress(ValueError):
+        fine = copy.deepcopy(found).set_params(reg_covar=_FINE_FLOOR).fit(z)
+        return found if _kept(fine, scaling).collapsed.any() else fine
+    return found
 
 
 def fit(
@@ -108,7 +129,7 @@ def fit(
 
     with guarded():
         best = min(
-            (started() for _ in range(starts if components > 1 else 1)),
+            (_sharpened(started(), few, scaling) for _ in range(starts if components > 1 else 1)),
             key=lambda found: (_kept(found, scaling).collapsed.sum(), -found.lower_bound_),
         )
         if len(few) < len(z):

@@ -21,11 +21,14 @@ from estimators.fits.marginal import (
     normal,
     search,
 )
+from estimators.fits.oddities import without_copies, without_spikes
 from estimators.fits.sample import Check, Sample, Unfittable
 from estimators.fits.scaling import Scaling, constant, size
 
 SEARCH_ROWS = 1000  # the search for hyperparameters starts on this many
 PILOT_ROWS = 400
+_CLUMPS, _CLUMP = 4, 200  # and the rows in each
+_DETAIL = 0.05  # a gain in log likelihood, a row
 _LEAST_DOF = 3.0
 _COVERED = 1e-10  # the share of the prior variance that landmarks may leave out at a row
 
@@ -53,6 +56,7 @@ class Process(NamedTuple):
     gain: float  # in log likelihood, over noise alone
     uncovered: float  # the mean variance that the landmarks miss, over the noise's
     converged: bool
+    rows: int  # that counted
 
     def curve(self, x: Floats) -> Curve:
         kernel, points, weights, offset = self.mean
@@ -167,11 +171,32 @@ def _sparse(marginal: Marginal, logs: Floats, seed: int, check: Check) -> _Condi
     )
 
 
+def _closer(
+    marginal: Marginal, freedom: Freedom, peak: Peak, seed: int, check: Check
+) -> Peak | None:
+    """From a few clumps of neighbouring rows, if they show detail that scattered ones hide."""
+    if not np.isnan(freedom.given[:SIGNAL]).any():
+        return None
+    points, near = marginal.kernel.placed(marginal.x), []
+    for centre in points[some_rows(len(points), _CLUMPS, seed)]:
+        near.append(np.argpartition(np.sum((points - centre) ** 2, axis=1), _CLUMP)[:_CLUMP])
+    clumps = marginal.at(np.unique(near))
+    found = search(clumps, freedom, check, len(points))
+    rival = clumps.factored(peak.logs, clumps.likeness(peak.logs))[2]
+    return found if found.value - rival > _DETAIL * len(clumps.y) else None
+
+
 def fit(sample: Sample, given: Given, check: Check) -> Process:
+    sample = without_copies(sample) if math.isnan(sample.std) else sample
     marginal, freedom, target = _posed(sample, given)
-    _, logs, converged = _tuned(marginal, freedom, given.seed, check)
-    exact = sample.rows <= EXACT_ROWS
-    found = _exact(marginal, logs) if exact else _sparse(marginal, logs, given.seed, check)
+    peak = _tuned(marginal, freedom, given.seed, check)
+    if sample.rows <= EXACT_ROWS:
+        found = _exact(marginal, peak.logs)
+    else:
+        peaks = filter(None, (peak, _closer(marginal, freedom, peak, given.seed, check)))
+        tried = ((_sparse(marginal, own.logs, given.seed, check), own) for own in peaks)
+        found, peak = max(tried, key=lambda pair: pair[0].log_likelihood)
+    _, logs, converged = peak
     signal_std, noise_std = (np.exp(logs[SIGNAL:] / 2) * target.unit).tolist()
     dof = math.inf
     if np.isnan(freedom.given[NOISE]):
@@ -191,6 +216,7 @@ def fit(sample: Sample, given: Given, check: Check) -> Process:
         found.log_likelihood - marginal.patternless,
         found.uncovered,
         converged,
+        sample.rows,
     )
 
 
@@ -212,14 +238,21 @@ class Pilot(NamedTuple):
 
     lengths: Floats  # of the rbf kernel
     noise: float  # its standard deviation, as a share of the target's
+    spiked: bool  # whether wild rows were left out
+    target: Scaling  # of the rest
 
     @staticmethod
-    def of(sample: Sample, lengths: Floats, seed: int, check: Check) -> "Pilot | None":
+    def of(
+        sample: Sample, lengths: Floats, seed: int, check: Check, robust: bool = False
+    ) -> "Pilot | None":
         """None if the rows are too few for their inputs, or the target never varies in them."""
-        few = sample.at(some_rows(sample.rows, PILOT_ROWS, seed))
+        few = without_copies(sample.at(some_rows(sample.rows, PILOT_ROWS, seed)))
+        count, few = few.rows, without_spikes(few) if robust else few
         if few.rows < 4 * len(lengths) + 4 or constant(few.y):
             return None
         given = Given("rbf", lengths, np.full(len(lengths), np.nan), float(Scaling.of(few.y).unit))
-        marginal, freedom, _ = _posed(few, given)
+        marginal, freedom, target = _posed(few, given)
         logs = search(marginal, freedom, check).logs
-        return Pilot(marginal.stretched(logs).lengths, math.exp(logs[NOISE] / 2))
+        return Pilot(
+            marginal.stretched(logs).lengths, math.exp(logs[NOISE] / 2), few.rows < count, target
+        )

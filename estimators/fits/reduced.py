@@ -54,11 +54,14 @@ class Reduced(NamedTuple):
     exact: Rows  # what must hold exactly, such as an intercept of zero
 
     @staticmethod
-    def of(sample: Sample, basis: Basis, intercept: bool, check: Check) -> "Reduced":
+    def of(
+        sample: Sample, basis: Basis, intercept: bool, check: Check, grain: Floats | float = 0.0
+    ) -> "Reduced":
+        """`grain` is by feature the least difference that means anything, beyond rounding."""
         width, level = basis.width, float(sample.y[sample.rows // 2])
         upper = triangle(blocks(basis, sample, level, check), width + 1)
         data = Rows(upper[:width, :width], upper[:width, width] + level * upper[:width, 0])
-        blur = basis.blur(np.linalg.norm(data.matrix, axis=0), sample.rows)
+        blur = basis.blur(np.linalg.norm(data.matrix, axis=0), sample.rows, grain)
         exact = Rows.none(width) if intercept else Rows(basis.to_user()[:1], np.zeros(1))
         return Reduced(sample, basis, data, float(upper[width, width] ** 2), blur, exact)
 
@@ -134,6 +137,12 @@ class Spectrum(NamedTuple):
         """By ratio and direction: the precision, and the solution's move."""
         precisions = self.seen + ratios[:, None] * self.pulled
         return precisions, (1 - ratios[:, None]) * self.strain / precisions
+
+    def squares(self, ratios: Floats, rss: float) -> tuple[Floats, Floats]:
+        """By ratio: the data's sum of squares, which is `rss` as solved, and the pull's at one."""
+        (precisions, moves), held = self.at(ratios), self.pulled > 0
+        data = rss - 2 * moves @ self.strain + moves**2 @ self.seen
+        return data, (self.strain / precisions)[:, held] ** 2 @ (1 / self.pulled[held])
 
     def occam(self, ratios: Floats, rows: int) -> Floats:
         """By ratio, the log of the share of the prior's volume that the data leave.

@@ -1,6 +1,7 @@
 """From a stored linear fit to the model of a session that carries it on."""
 
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from estimators.fits.linear import LinearFit
 from estimators.fits.squares import triangle
 from service.errors import Invalid, listed, shown
+from service.fits.packing import Fitted
 from service.fits.predicting import Predictor
+from service.readings import DAY, SECOND
 from service.schemas.design import DesignKeys
 from service.schemas.fits.linear import LinearFitSpec
 from service.schemas.models import validated
@@ -32,6 +35,22 @@ def _start(spec: LinearFitSpec, model: LinearFit) -> dict[str, Any]:
     }
 
 
+def _time(columns: tuple[str, ...], fitted: Fitted) -> dict[str, str]:
+    """A session has one time, in seconds, where a fit takes every column as it comes."""
+    dated = [name for name, dates in zip(columns, fitted.dated, strict=True) if dates]
+    if "t" in columns and "t" not in dated:
+        latest = fitted.spans[1, columns.index("t")] * SECOND
+        if not fitted.t_is_seconds or latest > time.time_ns() + DAY:
+            raise Invalid(
+                "In a session t is the time in seconds, and the fit's t counts something else. "
+                "Fit again with it under another name, as by ?rename=t:elapsed."
+            )
+        dated.append("t")
+    if len(dated) > 1:
+        raise Invalid(f"A session has one time, but the fit reads {listed(dated)}. Keep only one.")
+    return {} if dated in ([], ["t"]) else {"time": dated[0]}
+
+
 def carried_on(fit: Predictor, keys: dict[str, Any]) -> dict[str, Any]:
     """A regression with the fit's design, posterior and noise, unless other keys say otherwise."""
     spec = fit.spec
@@ -44,9 +63,7 @@ def carried_on(fit: Predictor, keys: dict[str, Any]) -> dict[str, Any]:
     place = spec.targets.index(keys["target"]) if len(spec.targets) > 1 else 0
     own, design = fit.fitted[place], spec.model_dump(include=set(DesignKeys.model_fields))
     model = {"kind": "regression", "target": spec.targets[place], **design}
-    dated = [name for name, dates in zip(spec.columns, own.dated, strict=True) if dates]
-    if dated and "t" not in spec.columns:
-        model["time"] = dated[0]
+    model |= _time(spec.columns, own)
     posterior = own.model.posterior
     noise = math.sqrt(posterior.weights @ posterior.noises)
     if keys.get("measurement_cov") is None and not math.isnan(noise):

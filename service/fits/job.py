@@ -21,7 +21,6 @@ from service.schemas.queries import CellsQuery
 from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.snapshot import Source
-from service.store.records import StoredFit
 from service.store.view import View
 from service.tables.formats import Upload, session_named, table_from_json, taken_data
 from service.tables.numbers import Numbers, read_table
@@ -49,7 +48,8 @@ class Job(NamedTuple):
         needed = dict.fromkeys(name for spec in specs for name in (*spec.columns, *spec.targets))
         stds = dict.fromkeys(name for spec in specs for name in std_columns(spec))
         budget.hold(max(spec.cells(table.rows) for spec in specs))
-        numbers = read_table(table, list(needed), [s for s in stds if s not in needed], query)
+        optional = [name for name in stds if name not in needed]
+        numbers = read_table(table, list(needed), optional, query, specs[0].if_missing)
         return Job(plan, numbers, _seconds(plan, table.rows))
 
     def digest(self) -> bytes:
@@ -124,7 +124,7 @@ def _fit(
     spans = np.array([pick.reduce(values, where=used, initial=start) for pick, start in ends])
     recent = values[max(len(values) - spec.depth, 0) :]
     dated = np.array([name in numbers.dated for name in spec.columns], np.float64)
-    return report, Fitted(model, spans, held_out, recent, dated)
+    return report, Fitted(model, spans, held_out, recent, dated, numbers.t_is_seconds)
 
 
 def _listed(value: Any) -> Any:
@@ -132,8 +132,16 @@ def _listed(value: Any) -> Any:
     return value.tolist()
 
 
-def perform(job: Job, keep: bool, budget: Budget) -> StoredFit:
-    """With no name or digest yet, and with models only if they are to be kept."""
+class Outcome(NamedTuple):
+    rows: int
+    spec: str
+    answer: bytes
+    models: bytes
+
+
+def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
+    """Only a fit that has a name keeps its models."""
+    keep = name is not None
     (candidates, select), numbers, _ = job
     spec, chosen, reports, fitted = candidates[0].spec, Report(), {}, []
     with np.errstate(all="ignore"):
@@ -148,12 +156,18 @@ def perform(job: Job, keep: bool, budget: Budget) -> StoredFit:
                 raise Invalid(f"{which}{error}") from None
             fitted += [own] if own else []
     several = isinstance(getattr(spec, "target", None), list)
-    answer = ({"targets": reports} if several else reports[target]) | chosen | numbers.remarks
-    return StoredFit(
-        "",
+    answer: Report = (
+        ({"targets": reports} if several else reports[target]) | chosen | numbers.remarks
+    )
+    if unscored := sum("reason" in own for own in chosen.get("candidates", ())):
+        answer.setdefault("findings", []).append(
+            f"{unscored:,} candidate(s) have no score, and so could not win. Each gives its reason."
+        )
+    text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
+    head = {"name": name, "spec": orjson.Fragment(text)} if keep else {}
+    return Outcome(
         max(report["count"] for report in reports.values()),
-        b"",
-        spec.model_dump_json(exclude_unset=True, exclude_none=True),
-        orjson.dumps(answer, _listed, orjson.OPT_SERIALIZE_NUMPY),
+        text,
+        orjson.dumps(head | answer, _listed, orjson.OPT_SERIALIZE_NUMPY),
         pack(fitted) if keep else b"",
     )

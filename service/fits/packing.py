@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Floats
-from service.errors import TooLarge
-from service.store.records import LARGEST_RECORD
 
 
 class Fitted(NamedTuple):
@@ -19,6 +17,7 @@ class Fitted(NamedTuple):
     held_out: Floats  # as `held_out_variances` gives them; empty if the model has its own
     recent: Floats  # the last rows of those columns, as far back as lags look
     dated: Floats  # by column, 1 if it held dates
+    t_is_seconds: bool  # as in `Numbers`
 
 
 def _flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -32,8 +31,6 @@ def _flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
 def pack(fitted: list[Fitted]) -> bytes:
     """Arrays are named by the target's place and their fields, as `0.model.basis.centre`."""
     arrays = dict(pair for place, own in enumerate(fitted) for pair in _flat(str(place), own))
-    if sum(array.nbytes for array in arrays.values()) > LARGEST_RECORD // 3:
-        raise TooLarge("The fit would take over 300 MiB to store. Use fewer terms or targets.")
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()

@@ -1,26 +1,37 @@
 """Fitting on request, and the fits that are stored."""
 
 import asyncio
+import secrets
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from service.errors import Conflict, Invalid, NotFound, Unavailable, shown
 from service.fits.continuing import carried_on
-from service.fits.job import Job, opened, perform, session_table
+from service.fits.job import Job, Outcome, opened, perform, session_table
 from service.fits.predicting import Predictor
 from service.fits.workers import Departure, Workers
 from service.schemas.queries import CellsQuery, PutFitQuery
 from service.sessions.budget import Budget
 from service.sessions.registry import Commit, Sessions
-from service.store.records import FitWrite, StoredFit
+from service.store.records import FitPart, FitPiece, FitWrite, StoredFit
+from service.store.view import View
 from service.tables.formats import Upload
 
+Result = TypeVar("Result")
 Body = tuple[Upload, Upload | None]
 # Opened fits stay in memory up to this many bytes. Each counts as its arrays and a little more.
 _ROOM, _OVERHEAD = 256 * 2**20, 2**14
+_PIECE = 2**20  # bytes in a commit
 _HEAVY_SECONDS = 0.2
 _SOONER = "Use fewer rows, terms, folds or candidates."
+
+
+def _pieces(fit: int, parts: dict[FitPart, bytes]) -> Iterator[FitPiece]:
+    for part, data in parts.items():
+        for start in range(0, len(data), _PIECE):
+            yield FitPiece(fit, part, start, data[start : start + _PIECE])
 
 
 class Fits:
@@ -45,32 +56,42 @@ class Fits:
             table = await sessions.read(data, session_table)
         return await sessions.compute(Job.of, plan, table, query, budget)
 
-    async def _perform(self, job: Job, keep: bool, budget: Budget, gone: Departure) -> StoredFit:
+    async def _perform(
+        self, job: Job, name: str | None, budget: Budget, gone: Departure
+    ) -> Outcome:
         return await self._workers.run(
-            perform, job, keep, seconds=job.seconds, budget=budget, gone=gone
+            perform, job, name, seconds=job.seconds, budget=budget, gone=gone
         )
 
     async def fit(self, body: Body, query: CellsQuery, gone: Departure) -> bytes:
         budget = Budget(self._sessions.settings, advice=_SOONER)
         job = await self._job(body, query, budget, gone)
-        return (await self._perform(job, False, budget, gone)).answer
+        return (await self._perform(job, None, budget, gone)).answer
 
     async def put(
         self, name: str, body: Body, query: PutFitQuery, gone: Departure
-    ) -> tuple[StoredFit, bool]:
-        """The fit, and whether its name is new."""
+    ) -> tuple[bytes, bool]:
+        """The answer, and whether the name is new."""
         budget = Budget(self._sessions.settings, advice=_SOONER)
         job = await self._job(body, query, budget, gone)
         digest = await self._sessions.compute(job.digest)
         rival = partial(self._rival, name, digest, query.replace)
         if (old := await rival()) and old.digest == digest:
-            return old, False
-        new = (await self._perform(job, True, budget, gone))._replace(name=name, digest=digest)
+            return await self.answer(name), False
+        new = await self._perform(job, name, budget, gone)
         async with self._turn:
             # Another request may have taken the name meanwhile.
             old = await rival()
-            await self._write(FitWrite(name, new))
-        return new, old is None
+            fit = StoredFit(secrets.randbits(62), name, new.rows, digest, new.spec)
+            last: list[FitPiece] = []
+            for piece in _pieces(fit.id, {"answer": new.answer, "models": new.models}):
+                if len(piece.data) == _PIECE:
+                    await self._write(FitWrite((piece,)))
+                else:
+                    last.append(piece)
+            self._forget(name)
+            await self._write(FitWrite(tuple(last), None if old is None else old.id, fit))
+        return new.answer, old is None
 
     async def _rival(self, name: str, digest: bytes, replace: bool) -> StoredFit | None:
         old = await self._sessions.consult(lambda view, _: view.fit(name))
@@ -80,18 +101,23 @@ class Fits:
             )
         return old
 
-    async def stored(self, name: str) -> StoredFit:
-        if (found := await self._sessions.consult(lambda view, _: view.fit(name))) is None:
-            raise NotFound(f"There is no fit {shown(name)}. Create it with PUT.")
-        return found
+    async def _read(self, name: str, work: Callable[[View, StoredFit], Result]) -> Result:
+        def reading(view: View, _: Budget) -> Result:
+            if (fit := view.fit(name)) is None:
+                raise NotFound(f"There is no fit {shown(name)}. Create it with PUT.")
+            return work(view, fit)
+
+        return await self._sessions.consult(reading)
+
+    async def answer(self, name: str) -> bytes:
+        return await self._read(name, lambda view, fit: view.fit_part(fit.id, "answer"))
 
     async def delete(self, name: str) -> None:
         async with self._turn:
-            await self.stored(name)
-            await self._write(FitWrite(name, None))
+            self._forget(name)
+            await self._write(await self._read(name, lambda _, fit: FitWrite(drop=fit.id)))
 
     async def _write(self, write: FitWrite) -> None:
-        self._forget(write.name)
         commit: Commit = asyncio.get_running_loop().create_future()
         self._sessions.committer.submit(write, commit.set_result)
         if (failure := await asyncio.shield(commit)) is not None:
@@ -111,7 +137,9 @@ class Fits:
         if name not in self._open:
             async with self._turn:
                 if name not in self._open:
-                    new = await self._sessions.compute(Predictor, await self.stored(name))
+                    new = await self._read(
+                        name, lambda view, fit: Predictor(fit.spec, view.fit_part(fit.id, "models"))
+                    )
                     self._bytes += new.size + _OVERHEAD
                     while self._open and self._bytes > _ROOM:
                         self._forget(next(iter(self._open)))

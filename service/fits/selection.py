@@ -15,7 +15,7 @@ from service.schemas.fits.plan import Candidate, Select
 from service.schemas.fits.spec import FitSpec, Report
 from service.tables.numbers import Numbers
 
-_NO_SCORE = "It has too many terms for these rows, or a held-out row is not determined."
+_NO_SCORE = "It has too many terms for these rows."
 _SHORTCUT_FITS = 3  # what a shortcut costs, as so many fits
 
 
@@ -53,14 +53,16 @@ def _score(spec: FitSpec, select: Select, sample: Sample, check: Check) -> float
         if select.by not in criteria:
             raise Invalid(f"This {spec.kind} fit has no {select.by}. Select by cv, loo or holdout.")
         return criteria[select.by]
-    total, count = 0.0, 0
+    losses, scored = np.zeros(sample.rows), 0
     for kept, held in _folds(select, sample.rows):
         check()
         model = spec.fit(sample.at(kept), check)
         for some in pieces(len(held), folds.CHUNK):
-            total += float(spec.losses(model, sample.at(held[some])).sum())
-        count += len(held)
-    return total / count
+            losses[held[some]] = spec.losses(model, sample.at(held[some]))
+        scored += len(held)
+    if (unknown := np.isnan(losses)).any() and len(sample.y):
+        losses[unknown] = folds.unpredicted(sample)[unknown]
+    return float(folds.mean_loss(losses.sum(), int(unknown.sum()), scored))
 
 
 def _scores(

@@ -19,6 +19,8 @@ Departure = Callable[[], Awaitable[object]]  # returns when the client has gone
 
 # Work that should take less than this many seconds is tried in a thread, for twice as long.
 _BRIEF = 0.1
+# One more worker is kept for work under this many seconds, so that long fits never block it.
+_SHORT = 1.0
 # Estimates are rough, so only work this many times over the limit is refused unseen.
 _BENEFIT_OF_DOUBT = 20
 # A worker yields to the service from its first import on.
@@ -70,6 +72,7 @@ class Workers:
         # Threads share the interpreter with sensor traffic, so only one fit at a time has one.
         self._thread = asyncio.Lock()
         self._places = asyncio.Semaphore(self._settings.max_workers)
+        self._express = asyncio.Semaphore()
         self._idle: list[_Worker] = []
 
     def close(self) -> None:
@@ -92,13 +95,17 @@ class Workers:
                 with suppress(Overdue):
                     return await self._sessions.compute(work, *arguments, hurried)
             budget.afford()
-        started = asyncio.Event()
-        call = asyncio.create_task(self._apart(work, (*arguments, budget), started))
+        started, places = asyncio.Event(), self._places
+        if places.locked() and seconds < _SHORT:
+            places = self._express
+        call = asyncio.create_task(self._apart(work, (*arguments, budget), places, started))
         departure = asyncio.ensure_future(gone())
         try:
             done, _ = await asyncio.wait(
                 (call, departure), timeout=budget.left, return_when=asyncio.FIRST_COMPLETED
             )
+        except asyncio.CancelledError:
+            raise Unavailable("The service is stopping. Send the fit again shortly.") from None
         finally:
             call.cancel()
             departure.cancel()
@@ -115,9 +122,13 @@ class Workers:
         raise Unavailable(f"The long fits in progress are {beyond}. Try again shortly.")
 
     async def _apart(
-        self, work: Callable[..., Any], arguments: tuple[Any, ...], started: asyncio.Event
+        self,
+        work: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        places: asyncio.Semaphore,
+        started: asyncio.Event,
     ) -> Any:
-        async with self._places:
+        async with places:
             started.set()
             worker = self._take()
             try:

@@ -2,7 +2,6 @@
 
 from typing import Annotated
 
-import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from service.routes.bodies import read_spec_and_file, read_upload, sessions_of
@@ -19,7 +18,6 @@ from service.schemas.answers import Rows
 from service.schemas.fits.answers import Fit, Predictions
 from service.schemas.queries import CellsQuery, FitPredictQuery, ListQuery, NoQuery, PutFitQuery
 from service.sessions.budget import Budget
-from service.store.records import StoredFit
 from service.store.view import View
 from service.tables.formats import JSON
 from service.tables.table import SHORT
@@ -27,11 +25,6 @@ from service.tables.table import SHORT
 router = APIRouter(prefix="/v1/fits", tags=["Fits"])
 # A model of fewer bytes than this predicts a few rows sooner than a thread could start.
 _SMALL_MODEL = 2**16
-
-
-def _described(fit: StoredFit, status: int = 200) -> Response:
-    head = orjson.dumps({"name": fit.name, "spec": orjson.Fragment(fit.spec)})
-    return json_reply(head[:-1] + b"," + fit.answer[1:], status)
 
 
 @router.post("", responses=answers(Fit), openapi_extra=FIT_BODY)
@@ -55,14 +48,14 @@ async def list_fits(request: Request, query: Annotated[ListQuery, Query()]) -> R
 async def put_fit(request: Request, name: Name, query: Annotated[PutFitQuery, Query()]) -> Response:
     """Fit a table and store the fit. The same again is a 200; another a 409 without `replace`."""
     body = await read_spec_and_file(request)
-    fit, new = await fits_of(request).put(name, body, query, request.receive)
-    return _described(fit, 201 if new else 200)
+    answer, new = await fits_of(request).put(name, body, query, request.receive)
+    return json_reply(answer, 201 if new else 200)
 
 
 @router.get("/{name}", responses=answers(Fit))
 async def get_fit(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> Response:
     """A stored fit's spec and answer."""
-    return _described(await fits_of(request).stored(name))
+    return json_reply(await fits_of(request).answer(name))
 
 
 @router.delete("/{name}", status_code=204)

@@ -54,12 +54,18 @@ MIGRATIONS = [
     """,
     """
     CREATE TABLE fits (
-        name TEXT PRIMARY KEY,
+        id INTEGER PRIMARY KEY,
+        name TEXT NOT NULL UNIQUE,
         count INTEGER NOT NULL,
         digest BLOB NOT NULL,
-        spec TEXT NOT NULL,
-        answer BLOB NOT NULL,
-        models BLOB NOT NULL
+        spec TEXT NOT NULL
+    );
+    CREATE TABLE fit_pieces (
+        fit INTEGER NOT NULL,
+        part TEXT NOT NULL,
+        start INTEGER NOT NULL,
+        data BLOB NOT NULL,
+        PRIMARY KEY (fit, part, start)
     );
     """,
 ]

@@ -1,6 +1,6 @@
 """What the store holds, and the changes that it takes."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -8,7 +8,8 @@ import orjson
 from service.errors import TooLarge
 from service.readings import LATEST, Readings, join
 
-LARGEST_RECORD = 900 * 2**20
+_LARGEST_BLOCK = 900 * 2**20
+FitPart = Literal["answer", "models"]
 
 
 class Session(NamedTuple):
@@ -45,7 +46,7 @@ class StoredBlock(NamedTuple):
         names = orjson.dumps(rows.names).decode()
         data = b"".join(_packed(rows))
         block = StoredBlock(rows.times.item(0), rows.times.item(-1), names, data, ids)
-        if block.size > LARGEST_RECORD:
+        if block.size > _LARGEST_BLOCK:
             raise TooLarge("The rows at one time would take over 900 MiB. Give each its own time.")
         return block
 
@@ -123,17 +124,28 @@ class Write(NamedTuple):
 
 
 class StoredFit(NamedTuple):
+    id: int
     name: str
     count: int  # type: ignore[assignment]
     digest: bytes  # of what was asked, and the numbers that it read
     spec: str  # JSON: the candidate that won
-    answer: bytes  # JSON
-    models: bytes  # NumPy's .npz of plain arrays, as `fits/packing.py` names them
+
+
+class FitPiece(NamedTuple):
+    """A fit's `answer` is JSON, and its `models` a .npz as `fits/packing.py` writes it."""
+
+    fit: int
+    part: FitPart
+    start: int
+    data: bytes
 
 
 class FitWrite(NamedTuple):
-    name: str
-    fit: StoredFit | None  # None deletes it
+    """A large fit takes many commits, so that no reading waits for long. Its row goes last."""
+
+    pieces: tuple[FitPiece, ...] = ()
+    drop: int | None = None  # the fit whose row and pieces go first
+    fit: StoredFit | None = None
 
     @property
     def light(self) -> bool:

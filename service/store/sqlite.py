@@ -27,6 +27,7 @@ _PUT_BLOCKS = (
     "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
     "names = excluded.names, data = excluded.data, ids = excluded.ids"
 )
+_DROP_FIT = "DELETE FROM fits WHERE id = ?; DELETE FROM fit_pieces WHERE fit = ?"
 _log = logging.getLogger("estimand")
 
 
@@ -65,6 +66,8 @@ class Store:
         self._writer.pragma("wal_autocheckpoint", 16_384)
         self._writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(self._writer, version)
+        # These are of a fit that was never stored whole.
+        self._writer.execute("DELETE FROM fit_pieces WHERE fit NOT IN (SELECT id FROM fits)")
         # From here on, only giving room back after a failure ever waits, and for a reader.
         self._writer.set_busy_timeout(100)
 
@@ -99,8 +102,9 @@ class Store:
         with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
             self._apply([write for write in writes if isinstance(write, Write)])
-            for name, fit in (write for write in writes if isinstance(write, FitWrite)):
-                self._writer.execute("DELETE FROM fits WHERE name = ?", (name,))
+            for pieces, drop, fit in (write for write in writes if isinstance(write, FitWrite)):
+                self._writer.execute(_DROP_FIT, (drop, drop))
+                self._many("INSERT INTO fit_pieces {}", pieces)
                 self._many("INSERT INTO fits {}", [fit] if fit else [])
 
     def commit(self) -> None:

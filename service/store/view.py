@@ -6,7 +6,7 @@ from typing import Any
 import apsw
 
 from service.readings import Readings
-from service.store.records import Checkpoint, Receipt, Session, StoredBlock, StoredFit
+from service.store.records import Checkpoint, FitPart, Receipt, Session, StoredBlock, StoredFit
 
 _START_OF_BLOCK = "SELECT max(first) FROM blocks WHERE session = ?1 AND first <= ?2"
 
@@ -42,6 +42,11 @@ class View:
     def fit(self, name: str) -> StoredFit | None:
         row = self._one("SELECT * FROM fits WHERE name = ?", name)
         return None if row is None else StoredFit(*row)
+
+    def fit_part(self, fit: int, part: FitPart) -> bytes:
+        query = "SELECT data FROM fit_pieces WHERE fit = ? AND part = ? ORDER BY start"
+        rows: list[Any] = self._connection.execute(query, (fit, part)).fetchall()
+        return b"".join([data for (data,) in rows])
 
     def fits(self, after: str, limit: int | None) -> list[Any]:
         """The name, kind and row count of fits, by name."""

@@ -93,6 +93,13 @@ def _stated_unit(stated: str) -> str | None:
     return word and _UNIT_NAMES.get((note := word[1] or word[2]).removesuffix("s"), note)
 
 
+def counts_seconds(stated: str) -> bool:
+    """Whether a time column with this heading would have its numbers taken as they are."""
+    with suppress(Invalid):
+        return _stated_unit(stated) in (None, "s")
+    return False
+
+
 def _stated_zone(stated: str, first: str) -> tzinfo | None:
     if found := _STATED_OFFSET.search(stated.lower()):
         with suppress(ValueError):

@@ -101,13 +101,13 @@ class Headings:
         if heading != "t" and self.unused and (other := self._other_half(heading, column, named)):
             halves = column, self.unused.pop(other)
             days, times = halves[::-1] if _TIME_OF_DAY.match(_sample(column)) else halves
-            stated = f"{self._stated(heading)} {self._stated(other)}"
+            stated = f"{self.stated(heading)} {self.stated(other)}"
             return TimeColumn(f"{heading} {other}", _joined(days, times), stated)
         if heading != "t" and folded(heading) == "date":
             column = _spelled_out(column)
         if isinstance(column, pl.Series) and not is_date(_sample(column)):
             column = self._decimals.numbers(heading, column)
-        return TimeColumn(heading, column, self._stated(heading))
+        return TimeColumn(heading, column, self.stated(heading))
 
     def take_dates(self, names: Sequence[str]) -> dict[str, TimeColumn]:
         """Those of the names whose columns hold dates, where no column is the time."""
@@ -129,7 +129,7 @@ class Headings:
                 found[name] = own
         return found
 
-    def _stated(self, heading: str) -> str:
+    def stated(self, heading: str) -> str:
         sent = self._sent_as.get(heading, heading)
         return f"{sent} ({unit})" if (unit := self._units.get(sent, "").strip("()[]")) else sent
 

@@ -11,18 +11,19 @@ from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown, suggestion
 from service.readings import SECOND, Readings
 from service.tables.cells import read_numbers
-from service.tables.clock import read_clock
+from service.tables.clock import counts_seconds, read_clock
 from service.tables.headings import Headings
 from service.tables.intake import CellOptions
 from service.tables.names import TIME_NAMES, folded
 from service.tables.table import Table, as_series
-from service.tables.totals import ends_in_total
+from service.tables.totals import ends_in_total, summary_rows
 
 
 class Numbers(NamedTuple):
     names: tuple[str, ...]
     values: Floats  # rows × names, by column in memory, with NaN for what is not measured
     dated: tuple[str, ...]
+    t_is_seconds: bool  # whether a session would read the same numbers from a column t
     remarks: dict[str, object]  # for the answer: what was ignored or skipped
 
     def column(self, name: str) -> Floats | None:
@@ -35,7 +36,7 @@ class Numbers(NamedTuple):
 
 
 def read_table(
-    table: Table, needed: Sequence[str], stds: Sequence[str], options: CellOptions
+    table: Table, needed: Sequence[str], stds: Sequence[str], options: CellOptions, advice: str = ""
 ) -> Numbers:
     """The columns `needed`, and any of the accuracies `stds` that the table has."""
     headings = Headings(table, options.rename, options.decimal)
@@ -45,7 +46,8 @@ def read_table(
         if name not in found and name not in dates and (table.rows or table.columns):
             raise Invalid(
                 f"There is no column {shown(name)}: the table has {listed(table.columns)}."
-                f"{suggestion(name, headings.unused)} Map a column with ?rename=theirs:ours."
+                f"{suggestion(name, headings.unused)} Map a column with "
+                f"?rename=theirs:ours.{advice}"
             )
     names = (*needed, *(name for name in stds if name in found))
     values, skip = np.empty((len(names), table.rows)).T, options.bad_values == "skip"
@@ -62,12 +64,15 @@ def read_table(
         others = [place for place, name in enumerate(names) if name not in dates]
         if times is not None and ends_in_total(Readings(times, names, values[:, others])):
             values, ignored = values[:-1], ignored + 1
+        elif footers := summary_rows(as_series(next(iter(table.columns.values()))), values):
+            values, ignored = values[:-footers], ignored + footers
         elif dates or any(folded(heading) in TIME_NAMES for heading in table.columns):
             values = _without_blank_rows(values, table)
     remarks: dict[str, object] = {"ignored_columns": list(headings.unused)}
     remarks |= {"bad_values": skipped} if skip else {}
     remarks |= {"ignored_rows": ignored} if ignored else {}
-    return Numbers(names, values, tuple(dates), remarks)
+    plain = "t" not in found or counts_seconds(headings.stated(found["t"][0]))
+    return Numbers(names, values, tuple(dates), plain, remarks)
 
 
 def _without_blank_rows(values: Floats, table: Table) -> Floats:

@@ -1,11 +1,12 @@
 """Rows below a CSV's readings that are none: totals, and closing remarks."""
 
 import re
-from itertools import permutations
+from itertools import permutations, takewhile
 
 import numpy as np
 import polars as pl
 
+from estimators.arrays import Floats
 from service.readings import Readings
 from service.tables.csv_layout import CsvLayout, Row
 from service.tables.dates import is_date
@@ -71,3 +72,17 @@ def ends_in_total(readings: Readings) -> bool:
     # A few small whole numbers add up by chance.
     telling = (np.count_nonzero(np.nan_to_num(above), axis=0) >= 5).any()
     return bool(telling and np.allclose(np.nansum(above, axis=0), np.nan_to_num(last), 1e-4, 0))
+
+
+def summary_rows(first: pl.Series, values: Floats) -> int:
+    """How many last rows have a label such as Total in the first column, borne out by `values`."""
+    labels = reversed(first.tail(_MOST_FOOTERS).to_list())
+    count = len(list(takewhile(lambda cell: _LABEL.match((cell or "").strip()), labels)))
+    above = values[: len(values) - count]
+    if not count or len(above) < 2:
+        return 0
+    sums = np.nansum(above, axis=0)
+    wanted = np.array([sums, sums / np.maximum(np.count_nonzero(above == above, axis=0), 1)])
+    agrees = np.isclose(values[-count:, None], wanted, rtol=0.01, atol=0)
+    borne_out = (agrees | np.isnan(values[-count:, None])).all(axis=2) & agrees.any(axis=2)
+    return count * bool(borne_out.any())

@@ -8,14 +8,14 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.curve import Curve
-from estimators.fits.nonlinear import descent, refusals, searches
+from estimators.fits.nonlinear import descent, doubts, refusals, searches
 from estimators.fits.nonlinear.formula import Formula, Parameters
 from estimators.fits.nonlinear.marquardt import marquardt
 from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.nonlinear.tangent import Tangent
 from estimators.fits.nonlinear.verdict import Verdict, judged, scattered
 from estimators.fits.sample import Check, Sample, Unfittable
-from estimators.fits.squares import Goodness, Solution, solve
+from estimators.fits.squares import EPSILON, Goodness, Solution, solve
 
 Method = Literal[
     "levenberg_marquardt", "gradient_descent", "conjugate_gradient", "annealing", "genetic"
@@ -52,13 +52,21 @@ class NonlinearFit(NamedTuple):
         return self.about(slopes[:, -1], slopes[:, :-1])[0]
 
 
-def _better(first: Verdict | None, second: Verdict | None) -> Verdict | None:
-    """The lower. Of two that are level, one that converged, and then the first."""
+def _aliased(misfit: Misfit, found: Verdict) -> bool:
+    return doubts.aliased(misfit.formula, found.tangent.point, misfit.sample)
+
+
+def _better(misfit: Misfit, first: Verdict | None, second: Verdict | None) -> Verdict | None:
+    """The lower. Of two that are level, one that converged, one that is no alias, or the first."""
     if first is None or second is None:
         return first or second
     lead, slack = first.tangent.rss - second.tangent.rss, second.tangent.slack
     if first.converged != second.converged:
         slack = -slack if second.converged else first.tangent.slack
+    elif abs(lead) <= 1e-6 * first.tangent.rss + slack:
+        alias, other = (_aliased(misfit, own) for own in (first, second))
+        if alias != other:
+            return second if alias else first
     return second if lead > slack else first
 
 
@@ -94,7 +102,7 @@ def _run(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
     found = solving(linear)
     if not linear.any() or (found and found.converged and not _swapped(start, found, linear)):
         return found
-    return _better(solving(np.zeros_like(linear)), found)
+    return _better(misfit, solving(np.zeros_like(linear)), found)
 
 
 def _escaping(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
@@ -106,11 +114,15 @@ def _escaping(misfit: Misfit, start: Floats, method: Method) -> Verdict | None:
 
 
 def _sound(misfit: Misfit, found: Verdict | None) -> bool:
-    """A curve that a constant beats is likely to be in the wrong valley."""
+    """A curve that a constant beats, or that is in doubt, is likely to be in the wrong valley."""
     if found is None or not found.converged:
         return False
-    here = found.tangent
-    return here.rss <= misfit.scatter * (1 + 1e-6) + here.slack or bool(misfit.formula.linear.all())
+    if misfit.formula.linear.all():
+        return True
+    here, left = found.tangent, found.tangent.rss / max(misfit.scatter, 1e-300)
+    if here.rss > misfit.scatter * (1 + 1e-6) + here.slack or _aliased(misfit, found):
+        return False
+    return here.exact or not doubts.patterned(misfit.formula, here.point, misfit.sample, left)
 
 
 def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
@@ -119,12 +131,12 @@ def _explored(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
     best = _escaping(misfit, start, method)
     if method in SEARCHES and len(start):
         found = searches.searched(misfit, SEARCHES[method], seed)
-        best = _better(best, _escaping(misfit, found, method))
+        best = _better(misfit, best, _escaping(misfit, found, method))
     if not _sound(misfit, best):
         others = list(islice(scattered(misfit), _SCREENED))
         others.sort(key=lambda other: misfit.projected(other, misfit.formula.linear)[0])
         for other in others[: _DEAR_RESTARTS if method in DESCENTS else _RESTARTS]:
-            best = _better(best, _escaping(misfit, other, method))
+            best = _better(misfit, best, _escaping(misfit, other, method))
     return best
 
 
@@ -139,7 +151,7 @@ def _piloted(misfit: Misfit, method: Method, seed: int) -> Verdict | None:
     found = found and _escaping(misfit, found.tangent.point, method)
     if _sound(misfit, found):
         return found
-    return _better(found, _escaping(misfit, parameters.start, method))
+    return _better(misfit, found, _escaping(misfit, parameters.start, method))
 
 
 def fit(
@@ -164,7 +176,7 @@ def fit(
     here = found.tangent
     # A parameter on its bound is still uncertain, so it counts with the rest.
     solution = here.step if here.free.all() else solve(here.jacobian, here.residuals, here.blur)
-    total = misfit.scatter if math.sqrt(misfit.scatter) > here.floor else 0.0
+    total = misfit.scatter if math.sqrt(misfit.scatter) > 8 * EPSILON * misfit.magnitude else 0.0
     goodness = Goodness.of(sample, solution.root.shape[1], here.rss, total)
     noise = goodness.variance * sample.typical**2
     return NonlinearFit(solution._replace(mean=here.point), goodness, noise, misfit.evaluations)

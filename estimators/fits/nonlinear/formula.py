@@ -42,6 +42,7 @@ class Formula(NamedTuple):
     sloped: Program
     linear: Flags  # parameters in which it is linear, all at once
     cornered: bool  # whether its slope may change abruptly
+    waves: bool  # whether it has a sine, cosine or tangent
 
     @staticmethod
     def of(
@@ -55,12 +56,14 @@ class Formula(NamedTuple):
         for node in nodes:
             if graph.degree([value], [*linear, node]) != CURVED:
                 linear.append(node)
+        steps = {graph.made_of(node)[0] for node in graph.behind([value])}
         return Formula(
             tuple(columns),
             graph.program([value]),
             graph.program([*slopes, value]),
             np.array([node in linear for node in nodes], np.bool_),
-            any(graph.made_of(node)[0] in _CORNERS for node in graph.behind([value])),
+            not steps.isdisjoint(_CORNERS),
+            not steps.isdisjoint((Op.SIN, Op.COS, Op.TAN)),
         )
 
     def values(self, point: Floats, x: Floats) -> Floats:

@@ -11,6 +11,8 @@ from estimators.fits.nonlinear.verdict import Flaw, Verdict
 from estimators.fits.sample import Unfittable
 from estimators.formulas.syntax import quoted
 
+_FAR = 10
+
 
 def _settings(names: Sequence[str], values: Floats) -> str:
     return ", ".join(f"{name} = {value:.8g}" for name, value in zip(names, values, strict=True))
@@ -54,6 +56,10 @@ def unconverged(misfit: Misfit, last: Verdict, descended: bool, searched: bool) 
             "value, or it may lie where the formula has none."
         )
     remedy = "Give a start nearer to the answer, set min and max, or use a simpler formula."
+    x = misfit.sample.x
+    for name, low, high in zip(misfit.formula.columns, x.min(axis=0), x.max(axis=0), strict=True):
+        if 0 < _FAR * (high - low) < abs(low):
+            remedy += f" {quoted(name)} is far from zero for its range: write ({name}{-low:+.15g})."
     if descended:
         remedy += ' "method":"levenberg_marquardt" copes far better with correlated parameters.'
     elif not searched:

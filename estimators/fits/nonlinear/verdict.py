@@ -1,5 +1,6 @@
 """The one test of whether a point is a least sum of squares, whichever optimiser found it."""
 
+import math
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import islice
@@ -11,7 +12,7 @@ from scipy import optimize
 from estimators.arrays import Flags, Floats
 from estimators.fits.nonlinear.misfit import Misfit, lengths
 from estimators.fits.nonlinear.tangent import Tangent, polished
-from estimators.fits.squares import solve
+from estimators.fits.squares import EPSILON, solve
 
 _SETTLED = 1e-4  # the longest step that is negligible, in standard errors
 _STILL = 1e-3  # and as a share of the parameter, since on a plateau the errors are vast
@@ -19,6 +20,8 @@ _PROBE = 1e-3  # standard errors
 _ELSEWHERE = 24  # points at which a lost direction is looked for
 _DISTINCT = 1e-8  # the share of a column that counts as its own there
 _ESCAPES = 100
+_COARSE = 1e-5  # of the readings' spread
+_VAST = 1e80  # times the start, or the readings
 
 
 class Flaw(Enum):
@@ -40,6 +43,8 @@ class Verdict(NamedTuple):
 
 def judged(misfit: Misfit, here: Tangent, polish: bool = True) -> Verdict:
     here = polished(misfit, here) if polish else here
+    if (runaway := _runaway(misfit, here)).any():
+        return Verdict(here, Flaw.FLAT, runaway)
     settled = here.exact or here.within(_SETTLED)
     if polish and not settled and misfit.formula.cornered:
         here, settled = _into_corner(misfit, here)
@@ -52,6 +57,14 @@ def judged(misfit: Misfit, here: Tangent, polish: bool = True) -> Verdict:
     if not here.exact and (lower := _downhill(misfit, here)) is not None:
         return Verdict(here, Flaw.SADDLE, lower != here.point, lower)
     return Verdict(here)
+
+
+def _runaway(misfit: Misfit, here: Tangent) -> Flags:
+    """Parameters so large that their own rounding moves the curve, or that all but overflow."""
+    rounding = EPSILON * lengths(here.jacobian) * abs(here.point)
+    coarse = rounding > _COARSE * math.sqrt(misfit.scatter) + 1e3 * EPSILON * misfit.magnitude
+    usual = np.maximum(misfit.parameters.sizes(0 * here.point), misfit.magnitude)
+    return coarse | (abs(here.point) > _VAST * usual)
 
 
 def _drifting(misfit: Misfit, here: Tangent) -> Flags:

@@ -21,8 +21,13 @@ _MOST_INPUTS = 500
 _NO_R = "R is null: a column is constant, or too few rows have both. Add rows where both vary."
 _NO_DELAY = "the delay is null, since too few rows have both. Add rows."
 _CHANCE = (
-    "R at the best delay is no more than chance would give, so that delay means little. Add rows, "
-    "or if they are not a series, give a max_lag of 0."
+    "R at the best delay is no more than chance would give series as smooth as these, so that "
+    "delay means little. Add rows, or correlate their changes; or if they are no series, give a "
+    "max_lag of 0."
+)
+_TIED = (
+    "other delays fit as well, as with a signal that repeats. A positive R and then the shortest "
+    "delay were preferred. To rule others out, lower max_lag."
 )
 _AT_EDGE = (
     "the best delay is the longest that was tried, so the true one may be longer. Raise max_lag, "
@@ -110,8 +115,9 @@ class CorrelationSpec(FitSpec):
         cases = (
             (lacking, _NO_R),
             (np.isnan(model.delays) & ~lacking, _NO_DELAY),
+            (model.at_edge > 0, _AT_EDGE),
             (delayed & ~significant, _CHANCE),
-            (significant & (model.at_edge > 0), _AT_EDGE),
+            (model.tied > 0, _TIED),
         )
         return [
             f"For {listed(names[place] for place in np.flatnonzero(which))}, {reason}"

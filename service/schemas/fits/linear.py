@@ -28,6 +28,8 @@ from service.tables.cells import LARGEST
 _EXAMPLE: dict[str, Any] = {"kind": "linear", "target": "y", "inputs": ["x"], "degree": 2}
 _METHOD_OF = {"penalty": "ridge", "penalize": "ridge", "prior": "bayes", "input_std": "total"}
 _ORDERS = {"size": 0, "slope": 1, "curvature": 2}
+# A wave has the rounding of its column, times the number of turns that it has made.
+_WAVE_GRAIN = 1e-8
 _CROWDED = 100  # a variance inflation factor
 
 
@@ -130,7 +132,9 @@ class LinearFitSpec(DesignKeys, Weighing):
 
     def _reduced(self, sample: Sample, check: Check) -> Reduced:
         basis = Basis.of(sample.x, len(self.inputs), self.degree)
-        return Reduced.of(sample, basis, self.intercept, check)
+        first, grain = len(self.inputs) * (self.degree > 0), np.zeros(sample.x.shape[1])
+        grain[first : first + sum(2 * own.harmonics for own in self.fourier.values())] = _WAVE_GRAIN
+        return Reduced.of(sample, basis, self.intercept, check, grain)
 
     def _pull(self, reduced: Reduced) -> Rows:
         """At a penalty of one."""
@@ -152,12 +156,9 @@ class LinearFitSpec(DesignKeys, Weighing):
             return bayes.posterior(reduced, *arrays.prior(self.prior, self.names), self.intercept)
         if self.method == "least_squares":
             return penalised(reduced, Rows.none(reduced.basis.width), self.intercept)
-        pull = self._pull(reduced)
-        penalty = (
-            ridge.best_strength(reduced, pull, check) if self.penalty is None else self.penalty
-        )
-        found = penalised(reduced, pull.times(math.sqrt(penalty)), self.intercept)
-        return found._replace(penalty=penalty)
+        if self.penalty is None:
+            return ridge.tuned(reduced, self._pull(reduced), self.intercept, check)
+        return ridge.at_strength(reduced, self._pull(reduced), self.penalty, self.intercept)
 
     @property
     def shortcut(self) -> Hashable | None:
@@ -199,14 +200,16 @@ class LinearFitSpec(DesignKeys, Weighing):
 
     def _findings(self, model: LinearFit, open_: Floats) -> list[str]:
         remedy = 'Use more rows, fewer terms, or "method":"ridge"; select can choose for you.'
+        if self.method == "ridge":
+            remedy = "Use more rows, fewer terms, or a larger penalty."
         found = reports.misgivings(model.goodness, len(self.names), remedy)
         unknown = [name for name, mark in zip(self.names, open_, strict=True) if mark != 0]
         factors = zip(self._features.names, model.crowding, strict=True)
         crowded = [name for name, factor in factors if factor > _CROWDED and name not in unknown]
         if unknown and model.posterior.solution.null.size:
             found.append(
-                f"In these rows, {listed(unknown)} are collinear: one is constant, or follows "
-                "from the others. Their coefficients are null, and rows where the same holds are "
+                f"These rows do not determine {listed(unknown)}: a term is constant, or collinear "
+                "with others. Such coefficients are null, and rows where the same holds are "
                 "still predicted. Leave one out, or add rows that tell them apart."
             )
         elif unknown:

@@ -1,6 +1,8 @@
 """Nonlinear fits: a formula, its parameters, and an optimiser."""
 
 import math
+import re
+from collections.abc import Collection
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -17,7 +19,7 @@ from scipy import special
 from estimators.arrays import Floats
 from estimators.filters.protocol import LEVEL
 from estimators.fits.curve import Curve
-from estimators.fits.nonlinear import fit, searches
+from estimators.fits.nonlinear import doubts, fit, searches
 from estimators.fits.nonlinear.fit import Method, NonlinearFit
 from estimators.fits.nonlinear.formula import Formula, Parameters
 from estimators.fits.nonlinear.tangent import TOUCHING
@@ -91,6 +93,7 @@ class NonlinearFitSpec(Weighing):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = NonlinearFit
+    if_missing = " If it is a parameter, give it a start in parameters."
 
     kind: Literal["nonlinear"] = Field(description="The kind of fit.")
     target: Target = Field(description=TARGET)
@@ -131,10 +134,20 @@ class NonlinearFitSpec(Weighing):
     def columns(self) -> tuple[str, ...]:
         return tuple(name for name in self._tape.names if name not in self.parameters)
 
+    def varying(self, keys: Collection[str]) -> Self:
+        """Among several formulas, each takes only the parameters that it uses."""
+        if "formula" not in keys:
+            return self
+        words = set(re.findall(r"\b[^\W\d]\w*\b(?!\s*\()", self.formula))
+        used = {name: own for name, own in self.parameters.items() if name in words}
+        return self.model_copy(update={"parameters": used or self.parameters})
+
     def check(self, settings: Settings) -> None:
         if (length := len(self.formula)) > settings.max_formula_characters:
             beyond = settings.beyond("max_formula_characters")
             raise Invalid(f"The formula has {length:,} characters, {beyond}. Shorten it.")
+        if re.match(r"\s*\w+\s*=[^=]", self.formula):
+            raise Invalid("formula is only the right-hand side. Its left-hand side is the target.")
         for name in self.parameters:
             if name in self.targets:
                 raise Invalid(f"{shown(name)} is both a parameter and the target. Rename one.")
@@ -188,7 +201,7 @@ class NonlinearFitSpec(Weighing):
             ]
         report |= reports.residuals(model.goodness)
         report |= {"converged": True, "evaluations": model.evaluations}
-        return report | {"findings": self._findings(model, report)}
+        return report | {"findings": self._findings(model, report) + self._doubts(model, sample)}
 
     def _findings(self, model: NonlinearFit, report: Report) -> list[str]:
         names, mean, std = self._free.names, report["mean"], report["std"]
@@ -208,10 +221,23 @@ class NonlinearFitSpec(Weighing):
                         "it could go further, and its interval is cut there. Widen the bound, or "
                         "if that value is certain, fix it with equal min and max."
                     )
-        if self.columns and not self._formula.linear.all() and _by_chance(model.goodness):
-            found.append(
-                "The curve explains no more than a constant would, apart from chance. Either the "
-                "formula does not suit the rows, or this is only a local minimum: try another "
-                'start, or "method":"genetic" with min and max.'
-            )
         return found
+
+    def _doubts(self, model: NonlinearFit, sample: Sample) -> list[str]:
+        formula, point, goodness = self._formula, model.solution.mean, model.goodness
+        if not self.columns or formula.linear.all():
+            return []
+        if _by_chance(goodness):
+            doubt = "explains no more than a constant would, apart from chance"
+        elif goodness.total and doubts.patterned(
+            formula, point, sample, goodness.rss / goodness.total
+        ):
+            doubt = "misses much of the rows' pattern"
+        elif doubts.aliased(formula, point, sample):
+            doubt = "swings between the rows, where a slower wave might meet them as well"
+        else:
+            return []
+        return [
+            f"The curve {doubt}. Either the formula does not suit the rows, or this is only a "
+            'local minimum: try another start, or "method":"genetic" with min and max.'
+        ]

@@ -86,6 +86,7 @@ def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> 
                 spec = parse_fit(
                     reduce(lambda own, pair: _with(own, *pair), values.items(), document)
                 )
+                spec = spec.varying(values.keys())
                 spec.check(settings)
         except Invalid as error:
             # No inputs at all is a subset only where the kind can do without.
@@ -93,6 +94,11 @@ def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> 
                 continue
             raise (Invalid(f"With {shown(values)}: {error}") if values else error) from None
         candidates.append(Candidate(values, spec))
+    if not candidates:
+        raise Invalid("No subset of the inputs makes a fit. Try the spec without select.")
+    specs = [spec for _, spec in candidates]
+    if not specs[0].targets and len({frozenset(spec.columns) for spec in specs}) > 1:
+        raise Invalid("With no target, scores of different inputs do not compare. Keep them fixed.")
     return Plan(candidates, select)
 
 
@@ -111,6 +117,8 @@ def _combinations(
     for key, values in select.over.items():
         if key.partition(".")[0] == "target":
             raise Invalid("Scores of different targets do not compare. Take target out of select.")
+        if "." in key:
+            document.setdefault(key.partition(".")[0], {})
         if values == "subsets" and not (key == "inputs" and inputs):
             raise Invalid('"subsets" is for the key inputs, which must list those to choose from.')
     count = math.prod(2 ** len(inputs) if v == "subsets" else len(v) for v in select.over.values())

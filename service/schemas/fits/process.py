@@ -97,7 +97,7 @@ class GpSpec(Learner, Weighing):
         return np.full(len(rivals), process.left_out(sample, self._given()))
 
     def criteria(self, model: Process, sample: Sample) -> dict[str, float]:
-        found = reports.information(model.log_likelihood, model.estimated + self.scale, sample.rows)
+        found = reports.information(model.log_likelihood, model.estimated + self.scale, model.rows)
         return found | {"evidence": model.log_likelihood}
 
     def report(self, model: Process, sample: Sample) -> Report:
@@ -120,9 +120,14 @@ class GpSpec(Learner, Weighing):
                 "The fit explains the target hardly better than noise alone would. Add rows, try "
                 "other inputs, or check any hyperparameters and errors that you gave."
             )
-        if sample.rows < _ROWS_EACH * model.estimated:
+        if model.rows < sample.rows:
             found.append(
-                f"{sample.rows:,} rows are few for {model.estimated:,} hyperparameters, and the "
+                f"{sample.rows - model.rows:,} row(s) repeat another exactly, and count once. If "
+                "they are readings in their own right, give measurement_std."
+            )
+        if model.rows < _ROWS_EACH * model.estimated:
+            found.append(
+                f"{model.rows:,} rows are few for {model.estimated:,} hyperparameters, and the "
                 "error bars take those as known, so they may be too narrow. Add rows, or give "
                 "measurement_std or length_scale."
             )

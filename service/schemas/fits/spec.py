@@ -1,7 +1,7 @@
 """What fitting, selection and prediction need from a fit of any kind."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ class FitSpec(Strict):
     """
 
     stored: ClassVar[type[Any]]
+    if_missing: ClassVar[str] = ""  # more advice, for a column that the table lacks
 
     kind: str
 
@@ -58,6 +59,10 @@ class FitSpec(Strict):
         check_distinct(self.targets, "Give each target once.")
         for target in set(self.targets).intersection(self.columns) if not self.depth else ():
             raise Invalid(f"The target {shown(target)} cannot explain itself. Take it out.")
+
+    def varying(self, keys: Collection[str]) -> Self:
+        """As one of the candidates among which these keys vary."""
+        return self
 
     def retuned(self, changes: dict[str, Any]) -> Self | None:
         """A checked copy with other values, if the kind can make one sooner than by parsing."""

@@ -65,8 +65,9 @@ class SvmSpec(KernelKeys):
 
     def fit(self, sample: Sample, check: Check) -> Support:
         lengths = self.by_input("length_scale")
-        pilot = Pilot.of(sample, lengths, self.seed, check) if self._piloted else None
+        pilot = Pilot.of(sample, lengths, self.seed, check, robust=True) if self._piloted else None
         inputs, target = Scaling.of(sample.x, self.scale), Scaling.of(sample.y, self.scale)
+        target = pilot.target if pilot and pilot.spiked else target
         lengths = lengths if pilot is None else pilot.lengths
         kernel = Kernel.usual(self.kernel, sample.x, inputs, lengths, self.degree)
         penalty, epsilon = support.suggested(pilot, target)
