@@ -1,5 +1,6 @@
 """The store's file: its format, its owner, and its cache of checkpoints."""
 
+import json
 import math
 import subprocess
 from pathlib import Path
@@ -45,6 +46,21 @@ def test_a_store_of_each_format_opens_whole(serve, tmp_path, version):
             assert tank["learned"].keys() == {"measurement_std", "process_std"}
             for key in ("mean", "std", "count", "log_likelihood"):
                 assert tank["state"][key] == pytest.approx(whole[key])
+
+
+def test_stored_fits_of_every_kind_predict_as_when_they_were_stored(serve, tmp_path):
+    execute(tmp_path / "estimand.db", (FORMATS / "3.sql").read_text())
+    stored = json.loads((FORMATS / "3.json").read_text())
+    with serve() as client:
+        for name, wanted in stored["fits"].items():
+            assert ok(client.get(f"/v1/fits/{name}"))["count"] >= 11
+            found = ok(client.post(f"/v1/fits/{name}/predict", json=stored["rows"]))
+            assert found["rows"][-1] == pytest.approx(wanted, rel=1e-8)
+        assert len(ok(client.get("/v1/fits/correlation"))["pairs"]) == 1
+        state = ok(client.get("/v1/sessions/carried/state"))
+        for key in ("mean", "std", "count"):
+            assert state[key] == pytest.approx(stored["carried"][key], rel=1e-8)
+        ok(client.put("/v1/sessions/again", json={"fit": "lagged"}), 201)
 
 
 def test_a_migration_applies_wholly_or_not_at_all(serve, tmp_path, monkeypatch):

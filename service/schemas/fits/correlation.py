@@ -115,7 +115,7 @@ class CorrelationSpec(FitSpec):
         cases = (
             (lacking, _NO_R),
             (np.isnan(model.delays) & ~lacking, _NO_DELAY),
-            (model.at_edge > 0, _AT_EDGE),
+            ((model.at_edge > 0) & (significant | (abs(model.delayed_r) > 0.5)), _AT_EDGE),
             (delayed & ~significant, _CHANCE),
             (model.tied > 0, _TIED),
         )
