@@ -74,6 +74,43 @@ def test_half_a_fit_carried_on_is_the_whole_fit(serve, design):
         assert_allclose(np.array(first, float), vector(state, "mean"), rtol=1e-6)
 
 
+@pytest.mark.usefixtures("small_chunks")
+@pytest.mark.parametrize("first", [0, 1, 3])
+@pytest.mark.parametrize("degree", [2, 4])
+def test_a_polynomial_in_unix_time_keeps_its_precision_in_a_session(client, first, degree):
+    u = np.arange(0, 70, 10)
+    x, y = 1.8e9 + u, 4 + 0.5 * u + 0.02 * u * u
+    spec = LINE | {"degree": degree, "measurement_std": 0.1}
+    if first:
+        fitted(client, spec, table(x=x[:first], y=y[:first]))
+    create(client, {"fit": "f"} if first else spec | {"kind": "regression"}, [{"x": 5}] * 12)
+    state = post(client, table(x=x[first:], y=y[first:]))["state"]
+    ahead = ok(client.post(f"{S}/predict", json={"x": 1.8e9 + 100}))["rows"][0]
+    assert ahead["y_expected"] == pytest.approx(254, rel=1e-9)
+    whole = fitted(client, spec, table(x=x, y=y))
+    assert_allclose(vector(state, "std"), vector(whole, "std"), rtol=1e-8)
+    assert (abs(vector(state, "mean") - vector(whole, "mean")) < 1e-8 * vector(whole, "std")).all()
+    smoothed = get(client, "history", smoothed=True)["rows"][0]
+    assert smoothed["x_std"] == pytest.approx(state["std"]["x"])
+
+
+def test_such_a_session_learns_its_noise_and_keeps_its_centre_in_a_fold(serve):
+    x, spec = 1.8e9 + np.arange(300), LINE | {"degree": 2}
+    y = 0.02 * (x - 1.8e9) ** 2 + np.random.default_rng(0).normal(size=300)
+    with serve() as client:
+        create(client, spec | {"kind": "regression", "retain": "50ms"}, table(x=x[:250], y=y[:250]))
+        noise = ok(client.get(S))["learned"]["measurement_std"]["y"]
+        peer = np.polynomial.Polynomial.fit(x[:250], y[:250], 2)
+        assert noise == pytest.approx(np.std((y - peer(x))[:250], ddof=3), rel=0.01)
+        eventually(lambda: not get(client, "measurements")["rows"])
+    with serve() as client:
+        post(client, table(x=x[250:], y=y[250:]))
+        ahead = ok(client.post(f"{S}/predict", json={"x": 1.8e9 + 400}))["rows"][0]
+        assert ahead["y_expected"] == pytest.approx(
+            np.polynomial.Polynomial.fit(x, y, 2)(1.8e9 + 400)
+        )
+
+
 def test_an_estimated_noise_carries_on(client):
     noise = fitted(client, LINE, rows({}, slice(30)))["residual_std"]
     state = create(client, {"fit": "f"}, rows({}, slice(30, 60)))["state"]

@@ -10,10 +10,11 @@ from pydantic import ConfigDict, Field
 
 from estimators.arrays import Floats
 from estimators.filters import regression
-from estimators.filters.continued import Continued
+from estimators.filters.conditioned import Centred, Continued, centred
 from estimators.filters.linear import LinearFilter, unobservable
 from estimators.filters.linear_model import Labels, LinearModel
 from estimators.filters.protocol import Block, Filter
+from estimators.fits.basis import Basis
 from estimators.fits.sample import Unfittable
 from estimators.learning.template import Noise, Template
 from service.errors import Invalid, listed
@@ -190,16 +191,31 @@ class Regression(DesignKeys, Spelled):
 
     def records(self, block: Block, unit: Unit) -> Block:
         terms = self._design()
-        return terms.observed(block, np.full(sum(terms.notes.values()), np.nan))[0]
+        block = terms.observed(block, np.full(sum(terms.notes.values()), np.nan))[0]
+        return block if (origin := self._origin()) is None else centred(block, origin)
 
-    def unheld(self) -> Filter:
-        terms, model = self._design(), self.ruled(self.linear_model())
-        if self.start is None:
-            return regression.Regression(LinearFilter(model), terms)
-        start, recent = self.start.belief(self, terms.design), self.start.recent(terms.design)
+    def _origin(self) -> Basis | None:
+        """For a polynomial that means the same wherever its inputs are counted from."""
+        names = self.names().states
+        if self.degree < 2 or not self.intercept or self.prior or self.process_noise(names).any():
+            return None
+        count = len(self.design([self.target], plain=True).names)
+        return Basis(len(self.inputs), self.degree, np.zeros(count), np.ones(count))
+
+    def _inner(self) -> Filter:
+        model = self.ruled(self.linear_model())
+        start = None if self.start is None else self.start.belief(self, self._design().design)
         if model.waiting is not None and model.waiting.any():
-            return regression.Regression(LinearFilter(model), terms, recent)
+            return LinearFilter(model)
+        if start is None:
+            origin = self._origin()
+            return LinearFilter(model) if origin is None else Centred(model, origin)
         try:
-            return regression.Regression(Continued(model, start), terms, recent)
+            return Continued(model, start)
         except Unfittable as error:
             raise Invalid(str(error)) from None
+
+    def unheld(self) -> Filter:
+        terms = self._design()
+        recent = None if self.start is None else self.start.recent(terms.design)
+        return regression.Regression(self._inner(), terms, recent)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import ConfigDict, Field
 
 from estimators.arrays import Floats
-from estimators.filters.continued import Start
+from estimators.filters.conditioned import Start
 from estimators.fits.basis import Basis
 from estimators.fits.design import Design
 from service.errors import Invalid
