@@ -46,6 +46,8 @@ def test_the_read_key_reads_and_computes_but_changes_nothing(serve):
             ("POST", f"{S}/measurements"),
             ("DELETE", f"{S}/measurements"),
             ("POST", f"{S}/learn"),
+            ("PUT", "/v1/fits/s"),
+            ("DELETE", "/v1/fits/s"),
         }
         assert barred == changes
         ok(client.post(f"{S}/predict", json={"t": 1}))
