@@ -20,6 +20,7 @@ from service.fits.workers import Workers
 from service.routes import (
     access,
     advice,
+    decisions,
     estimates,
     filtering,
     fits,
@@ -83,7 +84,7 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
-    for routes in (sessions, measurements, estimates, advice, filtering, fits):
+    for routes in (sessions, measurements, estimates, advice, filtering, fits, decisions):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)

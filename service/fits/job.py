@@ -18,13 +18,10 @@ from service.fits.samples import only, sampled, std_columns
 from service.schemas.fits.plan import Plan, parse_plan
 from service.schemas.fits.spec import FitSpec, Report
 from service.schemas.queries import CellsQuery
-from service.sessions import past
 from service.sessions.budget import Budget
-from service.sessions.snapshot import Source
-from service.store.view import View
 from service.tables.formats import Upload, session_named, table_from_json, taken_data
 from service.tables.numbers import Numbers, read_table
-from service.tables.table import Table, named_columns
+from service.tables.table import Table
 
 
 def _seconds(plan: Plan, rows: int) -> float:
@@ -79,11 +76,6 @@ def opened(
     if (name := session_named(data)) is not None:
         return plan, name
     return Job.of(plan, table_from_json(data, settings), query, budget)
-
-
-def session_table(source: Source, view: View, budget: Budget) -> Table:
-    frame = past.measurements(source, past.Window(), view, budget).frame
-    return Table(named_columns(frame.columns, frame.get_columns()), frame.height)
 
 
 def _no_rows(spec: FitSpec, numbers: Numbers, target: str | None) -> Invalid:

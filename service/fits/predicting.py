@@ -1,11 +1,10 @@
 """What a stored fit expects at the rows of a table."""
 
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import orjson
-import polars as pl
 from numpy.typing import NDArray
 
 from estimators.arrays import Flags, Floats
@@ -16,10 +15,10 @@ from service.errors import Invalid, listed, shown
 from service.fits.packing import Fitted, unpack
 from service.fits.samples import complete_rows, given_stds, std_columns
 from service.schemas.fits.plan import parse_fit
-from service.schemas.queries import FitPredictQuery
+from service.schemas.queries import CostsQuery, FitPredictQuery
 from service.sessions.budget import Budget
 from service.tables.numbers import Numbers, read_table
-from service.tables.output import frame_of
+from service.tables.results import Results
 from service.tables.table import Table
 
 Columns = dict[str, NDArray[Any]]
@@ -27,30 +26,6 @@ _ENDS = ("_expected", "_expected_std", "_curve_std", "_low", "_high")
 # Beyond a column's range by less than this share of it, a row counts as inside.
 _SLACK = 1e-9
 _FEW_SECONDS = 1e6
-
-
-class Predicted(NamedTuple):
-    columns: Columns  # of the complete rows
-    complete: Flags
-    around: dict[str, Any]
-
-    def json(self) -> bytes:
-        """For a few rows, which a data frame would cost more than."""
-        found = zip(*(column.tolist() for column in self.columns.values()), strict=True)
-        blank = [None] * len(self.columns)
-        rows = [
-            dict(zip(self.columns, next(found) if whole else blank, strict=True))
-            for whole in self.complete.tolist()
-        ]
-        return orjson.dumps(self.around | {"rows": rows})
-
-    def frame(self) -> pl.DataFrame:
-        frame = frame_of(self.columns)
-        if self.complete.all():
-            return frame
-        places = np.where(self.complete, np.cumsum(self.complete) - 1, np.nan)
-        picks = pl.Series(places, nan_to_null=True).cast(pl.UInt32)
-        return pl.DataFrame([column.gather(picks) for column in frame.get_columns()])
 
 
 class Predictor:
@@ -82,18 +57,23 @@ class Predictor:
         reading, share = own.held_out
         return Curve.single(curve.mean, np.full(len(x), share), reading - share)
 
-    def _some(self, x: Floats, stds: list[Floats | None], level: float) -> Columns:
+    def _some(self, x: Floats, stds: list[Floats | None], query: CostsQuery) -> Columns:
         spec, columns = self.spec, Columns()
         if not spec.targets:
+            if query.decision:
+                raise Invalid("This fit has no target, so ?under= and ?over= decide nothing.")
             return spec.table(self.fitted[0].model, x)
         for target, own, given in zip(spec.targets, self.fitted, stds, strict=True):
             curve = self._curve(own, x)
             reading = curve.read(given)
-            found = curve.mean, reading.std, curve.std, *reading.interval(level)
+            found = curve.mean, reading.std, curve.std, *reading.interval(query.level)
             columns |= {target + end: column for end, column in zip(_ENDS, found, strict=True)}
+            if query.decision:
+                level, end = query.decision
+                columns[f"{target}_decision"] = reading.interval(level)[end]
         return columns
 
-    def predict(self, table: Table, query: FitPredictQuery, budget: Budget) -> Predicted:
+    def predict(self, table: Table, query: FitPredictQuery, budget: Budget) -> Results:
         spec, parts = self.spec, []
         numbers = read_table(table, self._columns, self._stds, query)
         if numbers.dated != self._dated:
@@ -108,19 +88,19 @@ class Predictor:
                 stds = [own if own is None else own[complete] for own in stds]
             for some in pieces(len(x), CHUNK):
                 given = [own if own is None else own[some] for own in stds]
-                parts.append(self._some(x[some], given, query.level))
+                parts.append(self._some(x[some], given, query))
                 budget.hold(len(x) * len(parts[0]))
                 budget.afford()
             if not parts:
                 # With no rows, a made-up one still tells the columns.
-                made_up = self._some(np.zeros((1, x.shape[1])), [None] * len(stds), query.level)
+                made_up = self._some(np.zeros((1, x.shape[1])), [None] * len(stds), query)
                 parts.append({name: column[:0] for name, column in made_up.items()})
         columns = parts[0]
         if len(parts) > 1:
             columns = {name: np.concatenate([part[name] for part in parts]) for name in columns}
         findings = self._findings(columns, outside, int(lacking))
         columns["extrapolated"] = outside.any(axis=1)
-        return Predicted(columns, complete, numbers.remarks | {"findings": findings})
+        return Results({**columns}, complete, numbers.remarks | {"findings": findings})
 
     def _findings(self, columns: Columns, outside: Flags, lacking: int) -> list[str]:
         found, depth = [], self.spec.depth

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 
 from service.errors import Conflict, Invalid, NotFound, Unavailable, shown
 from service.fits.continuing import carried_on
-from service.fits.job import Job, Outcome, opened, perform, session_table
+from service.fits.job import Job, Outcome, opened, perform
 from service.fits.predicting import Predictor
 from service.fits.workers import Departure, Workers
 from service.schemas.queries import CellsQuery, PutFitQuery
 from service.sessions.budget import Budget
+from service.sessions.past import session_table
 from service.sessions.registry import Commit, Sessions
 from service.store.records import FitPart, FitPiece, FitWrite, StoredFit
 from service.store.view import View

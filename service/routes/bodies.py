@@ -1,12 +1,16 @@
 """Reading request bodies within the limits."""
 
+from typing import Any
+
 from fastapi import Request
 
 from service.errors import Problem, TooLarge, Unavailable, Unsupported, shown
+from service.sessions.past import session_table
 from service.sessions.registry import Sessions
 from service.settings import Settings
-from service.tables.formats import Upload, media_type
+from service.tables.formats import Upload, media_type, session_named, table_from_json
 from service.tables.multipart import MULTIPART, read_parts
+from service.tables.table import Table
 
 # Copying more pieces of a body than this would hold up the event loop.
 _FEW_PIECES = 8
@@ -61,3 +65,20 @@ async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:
     return await sessions.compute(
         read_parts, await _read_pieces(request), stated, sessions.settings
     )
+
+
+async def read_json(request: Request, body: Upload) -> Any:
+    sessions = sessions_of(request)
+    if body.small:
+        return body.json(sessions.settings)
+    return await sessions.compute(body.json, sessions.settings)
+
+
+async def read_data(request: Request, data: Any) -> Table:
+    """The table in a multipart request's file, or in the key `data`."""
+    sessions = sessions_of(request)
+    if isinstance(data, Upload):
+        return await sessions.compute(data.table, sessions.settings)
+    if (name := session_named(data)) is not None:
+        return await sessions.read(name, session_table)
+    return await sessions.compute(table_from_json, data, sessions.settings)

@@ -11,7 +11,7 @@ from service.routes.replies import (
     catalogue_reply,
     fits_of,
     json_reply,
-    table_reply,
+    results_reply,
     wanted_media,
 )
 from service.schemas.answers import Rows
@@ -81,6 +81,5 @@ async def predict_from_fit(
     )
     if table.rows <= SHORT and media == JSON and fit.size < _SMALL_MODEL:
         return json_reply(fit.predict(table, query, budget).json())
-    predicted = await sessions.compute(fit.predict, table, query, budget)
-    frame = await sessions.compute(predicted.frame)
-    return await table_reply(request, frame, media, predicted.around)
+    results = await sessions.compute(fit.predict, table, query, budget)
+    return await results_reply(request, results, media)

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from service.decisions import DecideSpec
 from service.routes import problems
 from service.schemas.answers import ProblemDetails
 from service.schemas.fits.kinds import FIT_KINDS
@@ -55,18 +56,22 @@ def _example(spec: type[BaseModel]) -> Any:
     return spec.model_json_schema()["examples"][0]
 
 
-def _with_data(what: str, kinds: Iterable[str], examples: dict[str, Any]) -> dict[str, Any]:
+def _of_kinds(kinds: Iterable[str]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": ["kind", "data"],
+        "properties": {"kind": {"enum": list(kinds)}},
+        "additionalProperties": True,
+    }
+
+
+def _with_data(what: str, keys: dict[str, Any], examples: dict[str, Any]) -> dict[str, Any]:
     spec = {"type": "string", "description": f"The {what}, as JSON."}
     return _body(
         f'The keys of a {what}, plus `data`: a table, or `{{"session": name}}` for its readings.',
         {
             JSON: {
-                "schema": {
-                    "type": "object",
-                    "required": ["kind", "data"],
-                    "properties": {"kind": {"enum": list(kinds)}, "data": _JSON_TABLE},
-                    "additionalProperties": True,
-                },
+                "schema": keys | {"properties": keys["properties"] | {"data": _JSON_TABLE}},
                 **examples,
             },
             MULTIPART: {
@@ -97,7 +102,7 @@ MODEL_BODY = _body(
 )
 FILTER_BODY = _with_data(
     "model",
-    KINDS,
+    _of_kinds(KINDS),
     {"example": {**LEVEL, "data": [{"t": 0, "temp": 21.4}, {"t": 60, "temp": 21.9}]}},
 )
 # The example of every kind of fit reads these columns.
@@ -108,11 +113,21 @@ _FIT_DATA = {
 }
 FIT_BODY = _with_data(
     "fit",
-    FIT_KINDS,
+    _of_kinds(FIT_KINDS),
     {
         "examples": {
             kind: {"value": {**_example(spec), "data": {"columns": _FIT_DATA}}}
             for kind, spec in FIT_KINDS.items()
+        }
+    },
+)
+DECIDE_BODY = _with_data(
+    "decision",
+    DecideSpec.model_json_schema(),
+    {
+        "example": {
+            "probabilities": {"sick": 0.2, "well": 0.8},
+            "loss": {"sick": {"treat": 0, "wait": 9}, "well": {"treat": 1, "wait": 0}},
         }
     },
 )

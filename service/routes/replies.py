@@ -18,6 +18,7 @@ from service.sessions.past import Page, Window
 from service.store.view import View
 from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES, media_type
 from service.tables.output import encode
+from service.tables.results import Results
 from service.tables.times import date_text
 
 Name = Annotated[
@@ -63,6 +64,11 @@ async def table_reply(
     if frame.height * frame.width > _STREAMED_CELLS:
         return StreamingResponse(pieces, media_type=media)
     return Response(await sessions_of(request).compute(b"".join, pieces), media_type=media)
+
+
+async def results_reply(request: Request, results: Results, media: str) -> Response:
+    frame = await sessions_of(request).compute(results.frame)
+    return await table_reply(request, frame, media, results.around)
 
 
 def next_url(request: Request, changes: Mapping[str, str]) -> str:

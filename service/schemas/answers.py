@@ -168,6 +168,22 @@ class Diagnostics(BaseModel):
     findings: list[str] = Field(description=_FINDINGS)
 
 
+class Decision(BaseModel):
+    """The action of least expected loss. For a table, `rows` holds one for each row."""
+
+    model_config = _example(
+        {"action": "treat", "probabilities": {"sick": 0.2, "well": 0.8}}
+        | {"expected_loss": {"treat": 0.8, "wait": 1.8}}
+    )
+
+    action: str | None = Field(None, description="One of the actions, or `reject`.")
+    probabilities: dict[str, float | None] | None = Field(None, description="By class.")
+    expected_loss: dict[str, float | None] | None = Field(None, description="By action.")
+    rows: list[dict[str, Any]] | None = Field(
+        None, description="For a table: `action`, `p_<class>` and `loss_<action>`."
+    )
+
+
 class Health(BaseModel):
     """The service is ready."""
 

@@ -1,17 +1,19 @@
 """Query parameters."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from service.errors import Invalid, shown
 from service.readings import EARLIEST, LATEST
 from service.schemas.values import Strict, parse_duration
+from service.tables.cells import LARGEST
 from service.tables.times import UNITS, parse_time
 
 PAGE_ROWS = 10_000
+_MOST_LOPSIDED = 10**9
 _MOMENT = "a date, a number of seconds, `now` or `now-6h`"
 _LENGTH = "A duration such as `10m`; for a discrete model, a number of steps."
 # In a query string, an unescaped + arrives as a space.
@@ -174,7 +176,33 @@ class ForecastQuery(BandQuery):
     )
 
 
-class PredictQuery(TableQuery, BandQuery):
+class CostsQuery(BandQuery):
+    under: float | None = Field(
+        None,
+        gt=0,
+        le=LARGEST,
+        description="The cost of each unit too low. With `over`, it adds `<target>_decision`.",
+    )
+    over: float | None = Field(None, gt=0, le=LARGEST, description="Of each unit too high.")
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if self.under is None or self.over is None:
+            if self.under != self.over:
+                raise ValueError("give both under and over, the costs of a unit too low and high")
+        elif not 1 / _MOST_LOPSIDED <= self.under / self.over <= _MOST_LOPSIDED:
+            raise ValueError(f"under and over must be within {_MOST_LOPSIDED:,} times each other")
+        return self
+
+    @property
+    def decision(self) -> tuple[float, int] | None:
+        """The quantile of least expected cost, as a band's level and its end: 0 low, 1 high."""
+        if self.under is None or self.over is None:
+            return None
+        return abs(self.under - self.over) / (self.under + self.over), int(self.under > self.over)
+
+
+class PredictQuery(TableQuery, CostsQuery):
     pass
 
 
@@ -182,7 +210,11 @@ class PutFitQuery(CellsQuery):
     replace: bool = Field(False, description="Take the place of another fit of this name.")
 
 
-class FitPredictQuery(CellsQuery, BandQuery):
+class FitPredictQuery(CellsQuery, CostsQuery):
+    pass
+
+
+class DecideQuery(CellsQuery, FormatQuery):
     pass
 
 

@@ -19,6 +19,7 @@ from service.sessions.snapshot import Source
 from service.sessions.thinning import Sieve
 from service.store.view import View
 from service.tables.output import frame_of
+from service.tables.table import Table, named_columns
 from service.tables.times import time_series, time_text
 
 _PAGE_CELLS = 2_000_000
@@ -191,3 +192,8 @@ def _interleaved(pieces: Iterable[Readings], points: Readings) -> Iterator[Readi
         yield join([piece, points[:due]]).by_time() if due else piece
         points = points[due:]
     yield points
+
+
+def session_table(source: Source, view: View, budget: Budget) -> Table:
+    frame = measurements(source, Window(), view, budget).frame
+    return Table(named_columns(frame.columns, frame.get_columns()), frame.height)

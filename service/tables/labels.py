@@ -15,7 +15,7 @@ from service.tables.table import Column
 _BLANK, _UNKNOWN = -1, -2
 
 
-def _key(cell: Any) -> float | str | None:
+def label_key(cell: Any) -> float | str | None:
     """What the spellings of a label share: `High` and `high`; 1, `1.0`, `true` and `on`."""
     if math.isfinite(number := as_number(cell)):
         return number
@@ -30,7 +30,7 @@ class Choice:
         self.channels = tuple(f"{column}_{label}" for label in labels)
         self._places: dict[float | str | None, int] = {}
         for place, label in enumerate(labels):
-            if (first := self._places.setdefault(_key(label), place)) != place:
+            if (first := self._places.setdefault(label_key(label), place)) != place:
                 raise Invalid(
                     f"The labels {listed([labels[first], label])} of {shown(column)} would match "
                     "the same cells. Keep one."
@@ -38,7 +38,7 @@ class Choice:
 
     def place(self, cell: Any) -> int:
         """Negative if it is no label. A label such as `unknown` outranks "not measured"."""
-        place = self._places.get(_key(cell))
+        place = self._places.get(label_key(cell))
         return (_BLANK if is_blank(cell) else _UNKNOWN) if place is None else place
 
     def _places_of(self, column: Column) -> Ints:

@@ -1,0 +1,48 @@
+"""The action of least expected loss, and probabilities under another balance of classes.
+
+Probabilities are rows × classes. See Bishop, Pattern Recognition and Machine Learning, §1.5.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from estimators.arrays import Floats, Ints
+
+
+class Rule(NamedTuple):
+    loss: Floats  # classes × actions
+    reject_loss: float = math.inf
+    reject_below: float = 0.0
+
+
+def decide(probabilities: Floats, rule: Rule) -> tuple[Ints, Floats]:
+    """By row, the place of the action, and every action's expected loss.
+
+    The first action wins a tie. Rejecting has the place after the last.
+    """
+    loss = rule.loss
+    expected = probabilities @ loss
+    # What a class costs whatever is done would round away the differences between actions.
+    actions = (probabilities @ (loss - loss.min(axis=1, keepdims=True))).argmin(axis=1)
+    if rule.reject_loss < math.inf:
+        actions[rule.reject_loss < expected.min(axis=1)] = loss.shape[1]
+    if rule.reject_below:
+        actions[probabilities.max(axis=1) < rule.reject_below] = loss.shape[1]
+    return actions, expected
+
+
+def normalised(logs: Floats) -> Floats:
+    """Probabilities, from their logarithms but for a constant a row. NaN if all are zero."""
+    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+
+
+def rebalanced(logs: Floats, trained: Floats, priors: Floats, models: int = 1) -> Floats:
+    """Probabilities under `priors`, from the summed logs of models that had the priors `trained`.
+
+    The models' evidence is taken as independent given the class, so a prior counts only once.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return normalised(logs + (np.log(priors) - models * np.log(trained)))
