@@ -21,6 +21,7 @@ from service.routes import (
     access,
     advice,
     decisions,
+    draws,
     estimates,
     filtering,
     fits,
@@ -84,7 +85,7 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
-    for routes in (sessions, measurements, estimates, advice, filtering, fits, decisions):
+    for routes in (sessions, measurements, estimates, advice, filtering, fits, draws, decisions):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)

@@ -13,7 +13,10 @@ import platformdirs
 
 from estimators import compiled
 from estimators.filters.protocol import LEVEL
+from estimators.fits.sample import Sample
 from service.readings import SECOND, Readings
+from service.schemas.fits.kinds import POSTERIORS
+from service.schemas.fits.spec import FitSpec
 from service.schemas.models import KINDS, parse_spec
 from service.sessions.budget import Budget
 from service.sessions.engine import Engine
@@ -48,6 +51,15 @@ def warm_up(settings: Settings) -> None:
         for kind in KINDS.values():
             for model in kind.rehearsals:
                 _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
+        for spec in POSTERIORS.values():
+            _rehearse_fit(spec.model_validate(spec.model_json_schema()["examples"][0]))
+
+
+def _rehearse_fit(spec: FitSpec) -> None:
+    x = np.random.default_rng(0).random((12, len(spec.columns)))
+    sample = Sample(x, 1 + x[:, 0] + x[::-1, 0] / 10)
+    with np.errstate(all="ignore"):
+        spec.fit(sample, lambda: None)
 
 
 def _rehearse(engine: Engine, budget: Budget) -> None:

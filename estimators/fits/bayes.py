@@ -8,11 +8,13 @@ from scipy import linalg, special
 from estimators.arrays import Floats
 from estimators.covariance import correlation_root
 from estimators.fits.linear import LinearFit, Posterior, penalised
+from estimators.fits.posterior.draws import Draws
+from estimators.fits.posterior.priors import Noise
 from estimators.fits.reduced import Reduced, Rows, Spectrum
 from estimators.fits.sample import Unfittable
 from estimators.fits.squares import EPSILON, finite
 
-_NODES = 96
+_NODES, _DRAWS = 96, 8000
 _NEGLIGIBLE = 32.0  # below the greatest log density
 
 
@@ -39,7 +41,8 @@ def posterior(reduced: Reduced, mean: Floats, cov: Floats, intercept: bool) -> L
     soft, exact = _statements(reduced.basis.to_user()[not intercept :], mean, cov)
     reduced = reduced._replace(exact=reduced.exact.beside(exact))
     if not math.isnan(std := reduced.sample.std):
-        return penalised(reduced, soft.times(std), intercept)
+        fit = penalised(reduced, soft.times(std), intercept)
+        return fit._replace(dic=2 * (fit.goodness.spent - fit.goodness.log_likelihood))
     plain = penalised(reduced, Rows.none(reduced.basis.width), intercept)
     if not (dof := plain.goodness.left):
         raise Unfittable(
@@ -48,7 +51,22 @@ def posterior(reduced: Reduced, mean: Floats, cov: Floats, intercept: bool) -> L
         )
     if len(soft.sides):
         return _over_noise(reduced, soft, plain, intercept)
-    return plain._replace(posterior=plain.posterior._replace(inflation=_inflation(dof)))
+    rss, spent = max(plain.goodness.rss, 1e-300), plain.goodness.spent
+    logs = math.log(dof / rss) + special.digamma(dof / 2) - math.log(dof / 2)
+    return plain._replace(
+        posterior=plain.posterior._replace(inflation=_inflation(dof)),
+        dic=Noise.of(reduced.sample, 0, 0).dic_of(dof / rss, logs, dof + spent, rss),
+    )
+
+
+def draws(posterior: Posterior) -> Draws:
+    """Of the weights, always the same."""
+    rng, (mean, root, _) = np.random.default_rng(0), posterior.solution
+    parts, dof = rng.choice(len(posterior.weights), _DRAWS, p=posterior.weights), posterior.dof
+    widenings = dof / rng.chisquare(dof, _DRAWS) if dof < math.inf else np.ones(_DRAWS)
+    stds = np.sqrt(posterior.variances[parts] * widenings[:, None])
+    moves = posterior.moves[parts] + stds * rng.standard_normal(stds.shape)
+    return Draws(mean + moves @ root.T, posterior.noises[parts] * widenings, 0)
 
 
 def _inflation(dof: float) -> float:
@@ -110,9 +128,12 @@ def _over_noise(reduced: Reduced, soft: Rows, plain: LinearFit, intercept: bool)
         if abs(likeliest - before) < 1e-12 * before:
             break
     spent = float(weights @ (seen / precisions).sum(axis=1))
+    goodness = reduced.goodness(mixture.moments()[0], spent, intercept)
+    tau, log_tau, misfit = np.array([1 / noises, -np.log(noises), data / noises + spent]) @ weights
     return plain._replace(
+        dic=Noise.of(sample, 0, 0).dic_of(tau, log_tau, misfit, goodness.rss),
         posterior=mixture,
         mode=solution.mean + solution.root @ spectrum.at(likeliest)[1][0],
-        goodness=reduced.goodness(mixture.moments()[0], spent, intercept),
+        goodness=goodness,
         evidence=float(special.logsumexp(evidences)) + math.log((logs[1] - logs[0]) / 2),
     )

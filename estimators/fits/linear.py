@@ -61,6 +61,7 @@ class LinearFit(NamedTuple):
     evidence: float  # its logarithm
     crowding: Floats  # by feature, its variance inflation factor
     penalty: float = math.nan
+    dic: float = math.nan
 
 
 def penalised(reduced: Reduced, pull: Rows, intercept: bool) -> LinearFit:

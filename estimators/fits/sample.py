@@ -9,6 +9,7 @@ import numpy as np
 from estimators.arrays import Flags, Floats, Ints
 
 Check = Callable[[], None]  # raises when the time is up
+SLICE = 0.02  # seconds of compiled work between two checks
 NOTHING: Floats = np.empty(0)
 
 

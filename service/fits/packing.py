@@ -40,8 +40,13 @@ def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> An
     kind = model if kind is Any else kind
     if not hasattr(kind, "_fields"):
         return array.item() if (array := arrays[prefix]).ndim == 0 else array
-    fields = kind.__annotations__.items()
-    return kind(*(_built(f"{prefix}.{name}", own, arrays, model) for name, own in fields))
+    # A number with a default may be newer than the stored fit.
+    fields = {
+        name: _built(f"{prefix}.{name}", own, arrays, model)
+        for name, own in kind.__annotations__.items()
+        if f"{prefix}.{name}" in arrays or name not in kind._field_defaults
+    }
+    return kind(**fields)
 
 
 def unpack(packed: bytes, model: type, count: int) -> list[Fitted]:

@@ -14,7 +14,7 @@ from estimators.fits.sample import pieces
 from service.errors import Invalid, listed, shown
 from service.fits.packing import Fitted, unpack
 from service.fits.samples import complete_rows, given_stds, std_columns
-from service.schemas.fits.plan import parse_fit
+from service.schemas.fits.kinds import parse_fit
 from service.schemas.queries import CostsQuery, FitPredictQuery
 from service.sessions.budget import Budget
 from service.tables.numbers import Numbers, read_table

@@ -89,6 +89,11 @@ class ListQuery(PageQuery):
     after: str = Field("", description="Start after this name.")
 
 
+class DrawsQuery(PageQuery):
+    target: str | None = Field(None, description="Which one, if the fit has several.")
+    after: int = Field(0, ge=0, le=10**9, description="Start after this many rows.")
+
+
 class CellsQuery(ZoneQuery):
     rename: list[Annotated[str, AfterValidator(_check_rename)]] = Field(
         [], description="`theirs:ours` maps a column to a name in the model. Repeatable."

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.schemas.fits.kinds import FIT_KINDS
+from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS
 
-_SPEC: Any = reduce(operator.or_, FIT_KINDS.values())
+_SPEC: Any = reduce(operator.or_, [*FIT_KINDS.values(), *POSTERIORS.values()])
 _FINDINGS = "What to know, in plain words, each with its remedy. Empty if all is well."
 _FIT: dict[str, Any] = {
     "names": ["intercept", "x"],
@@ -38,6 +38,12 @@ class Fit(BaseModel):
     std: _ByName = Field(None, description="Its standard error.")
     cov: list[list[float | None]] | None = Field(None, description="The covariance matrix.")
     interval: dict[str, list[float | None]] | None = Field(None, description="At 95%, by name.")
+    median: _ByName = Field(None, description="Of a posterior.")
+    map: _ByName = Field(None, description="The most probable values of a posterior.")
+    mean_error: _ByName = Field(None, description="What sampling or approximating adds to `mean`.")
+    ess: _ByName = Field(None, description="How many independent draws the draws are worth.")
+    r_hat: _ByName = Field(None, description="Whether chains agree. Over 1.01, they do not.")
+    pareto_k: float | None = Field(None, description="Over 0.7, the draws miss part of a tail.")
     count: int | None = Field(None, description="The rows that were fitted.")
     dropped: int | None = Field(None, description="The incomplete rows.")
     r2: float | None = Field(None, description="The share of the target's variance explained.")
@@ -46,6 +52,7 @@ class Fit(BaseModel):
     log_likelihood: float | None = Field(None, description="At the known or the likeliest noise.")
     aic: float | None = Field(None, description="Akaike's criterion. Lower is better.")
     bic: float | None = Field(None, description="Schwarz's criterion. Lower is better.")
+    dic: float | None = Field(None, description="A posterior's criterion. Lower is better.")
     findings: list[str] = Field([], description=_FINDINGS)
     targets: dict[str, dict[str, Any]] | None = Field(
         None, description="With a list as `target`, the keys above for each."

@@ -14,12 +14,13 @@ from estimators.fits.basis import Basis
 from estimators.fits.curve import Curve
 from estimators.fits.design import Design
 from estimators.fits.linear import LinearFit, penalised
+from estimators.fits.posterior.draws import Draws
 from estimators.fits.reduced import Reduced, Rows
 from estimators.fits.sample import Check, Sample, Unfittable
 from service.errors import Invalid, listed
 from service.schemas import arrays
 from service.schemas.design import DesignKeys
-from service.schemas.fits import reports
+from service.schemas.fits import reports, sampled
 from service.schemas.fits.spec import TARGET, Report, Target, Weighing
 from service.schemas.values import Matrix, Number, Vector, must_be
 from service.settings import Settings
@@ -33,14 +34,97 @@ _WAVE_GRAIN = 1e-8
 _CROWDED = 100  # a variance inflation factor
 
 
-class LinearFitSpec(DesignKeys, Weighing):
+class DesignFit(DesignKeys, Weighing):
+    """What every linear method shares."""
+
+    kind: Literal["linear"] = Field(description="The kind of fit.")
+    target: Target = Field(description=TARGET)
+
+    @cached_property
+    def _features(self) -> Design:
+        return self.design(self.targets, plain=True)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.design(self.targets).names
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._features.columns
+
+    @property
+    def depth(self) -> int:
+        return self._features.depth
+
+    def check(self, settings: Settings) -> None:
+        self.check_limits(settings, "max_terms")
+        self.design(self.targets)
+        super().check(settings)
+
+    def features(self, values: Floats) -> Floats:
+        design = self._features
+        if design.names == design.columns:
+            return values
+        return design.matrix(values, np.full((design.depth, len(design.columns)), np.nan))
+
+    def seconds(self, rows: int) -> float:
+        terms = len(self.names) + 8
+        return 3e-4 + 2e-10 * terms**2 * (rows + 8 * terms)
+
+    def cells(self, rows: int) -> int:
+        return max(rows * len(self._features.names), len(self.names) ** 2 * len(self.targets))
+
+    def _reduced(self, sample: Sample, check: Check) -> Reduced:
+        basis = Basis.of(sample.x, len(self.inputs), self.degree)
+        first, grain = len(self.inputs) * (self.degree > 0), np.zeros(sample.x.shape[1])
+        grain[first : first + sum(2 * own.harmonics for own in self.fourier.values())] = _WAVE_GRAIN
+        return Reduced.of(sample, basis, self.intercept, check, grain)
+
+    def linear(self, model: Any) -> LinearFit:
+        """The part of a model that has the weights' mean and covariance."""
+        fit: LinearFit = model
+        return fit
+
+    def _coefficients(self, model: LinearFit) -> Floats:
+        """Each as a sum of the basis's weights."""
+        return model.basis.to_user()[not self.intercept :]
+
+    def _of_coefficients(self, model: LinearFit, weights: Draws) -> Draws:
+        rows = self._coefficients(model)
+        open_ = 0 * model.posterior.curve(rows).mean
+        return weights._replace(points=weights.points @ rows.T + open_)
+
+    def _collinear(self, model: LinearFit, open_: Floats) -> list[str]:
+        found = []
+        unknown = [name for name, mark in zip(self.names, open_, strict=True) if mark != 0]
+        factors = zip(self._features.names, model.crowding, strict=True)
+        crowded = [name for name, factor in factors if factor > _CROWDED and name not in unknown]
+        if unknown and model.posterior.solution.null.size:
+            found.append(
+                f"These rows do not determine {listed(unknown)}: a term is constant, or collinear "
+                "with others. Such coefficients are null, and rows where the same holds are "
+                "still predicted. Leave one out, or add rows that tell them apart."
+            )
+        elif unknown:
+            found.append(
+                f"In the inputs' own units, the coefficients of {listed(unknown)} are too large "
+                "to write. Predictions are unaffected. Count the inputs from a nearer origin."
+            )
+        if crowded:
+            found.append(
+                f"{listed(crowded)} are all but collinear with other inputs, so the rows say "
+                "little of each one's own coefficient. Predictions for like rows are unaffected. "
+                "Leave some out, or add rows that tell them apart."
+            )
+        return found
+
+
+class LinearFitSpec(DesignFit):
     """A sum of terms, each with a coefficient."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = LinearFit
 
-    kind: Literal["linear"] = Field(description="The kind of fit.")
-    target: Target = Field(description=TARGET)
     method: Literal["least_squares", "ridge", "total", "bayes"] = Field(
         "least_squares",
         description="`ridge` has a penalty, `total` errors in the inputs, and `bayes` a prior.",
@@ -62,31 +146,13 @@ class LinearFitSpec(DesignKeys, Weighing):
         None, description="For `total`: each input's error. Left out, the same as the target's."
     )
 
-    @cached_property
-    def _features(self) -> Design:
-        return self.design(self.targets, plain=True)
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return self.design(self.targets).names
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self._features.columns
-
-    @property
-    def depth(self) -> int:
-        return self._features.depth
-
     def check(self, settings: Settings) -> None:
-        self.check_limits(settings, "max_terms")
-        names = self.names
         super().check(settings)
         for key, method in _METHOD_OF.items():
             if getattr(self, key) is not None and self.method != method:
                 raise Invalid(f'{key} is for "method":"{method}". Give that, or leave it out.')
         if self.prior is not None:
-            arrays.prior(self.prior, names)
+            arrays.prior(self.prior, self.names)
         if self.method == "total":
             if self.fourier or self.terms or self.degree > 1:
                 raise Invalid(
@@ -117,24 +183,8 @@ class LinearFitSpec(DesignKeys, Weighing):
         matrix = arrays.matrix("penalize", given, (max(len(rows), 1), count + whole), meaning)
         return matrix if whole else np.column_stack((np.zeros(len(rows)), matrix))
 
-    def features(self, values: Floats) -> Floats:
-        design = self._features
-        if design.names == design.columns:
-            return values
-        return design.matrix(values, np.full((design.depth, len(design.columns)), np.nan))
-
     def seconds(self, rows: int) -> float:
-        terms, passes = len(self.names) + 8, {"total": 10, "ridge": 4}.get(self.method, 1)
-        return 3e-4 + 2e-10 * terms**2 * (rows * passes + 8 * terms)
-
-    def cells(self, rows: int) -> int:
-        return max(rows * len(self._features.names), len(self.names) ** 2 * len(self.targets))
-
-    def _reduced(self, sample: Sample, check: Check) -> Reduced:
-        basis = Basis.of(sample.x, len(self.inputs), self.degree)
-        first, grain = len(self.inputs) * (self.degree > 0), np.zeros(sample.x.shape[1])
-        grain[first : first + sum(2 * own.harmonics for own in self.fourier.values())] = _WAVE_GRAIN
-        return Reduced.of(sample, basis, self.intercept, check, grain)
+        return super().seconds(rows * {"total": 10, "ridge": 4}.get(self.method, 1))
 
     def _pull(self, reduced: Reduced) -> Rows:
         """At a penalty of one."""
@@ -177,14 +227,20 @@ class LinearFitSpec(DesignKeys, Weighing):
     def curve(self, model: LinearFit, x: Floats) -> Curve:
         return model.posterior.curve(model.basis.matrix(x))
 
+    def drawn(self, model: LinearFit) -> tuple[tuple[str, ...], Draws]:
+        if self.method != "bayes":
+            return super().drawn(model)
+        return self.names, self._of_coefficients(model, bayes.draws(model.posterior))
+
     def criteria(self, model: LinearFit, sample: Sample) -> dict[str, float]:
         goodness = model.goodness
         found = reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+        found |= {"dic": model.dic} if self.method == "bayes" else {}
         return found if self.method == "total" else found | {"evidence": model.evidence}
 
     def report(self, model: LinearFit, sample: Sample) -> Report:
         names, posterior = self.names, model.posterior
-        coefficients = model.basis.to_user()[not self.intercept :]
+        coefficients = self._coefficients(model)
         curve = posterior.curve(coefficients)
         # Zero, or NaN for a coefficient that is not determined.
         open_ = 0 * curve.mean
@@ -203,29 +259,5 @@ class LinearFitSpec(DesignKeys, Weighing):
         if self.method == "ridge":
             remedy = "Use more rows, fewer terms, or a larger penalty."
         found = reports.misgivings(model.goodness, len(self.names), remedy)
-        unknown = [name for name, mark in zip(self.names, open_, strict=True) if mark != 0]
-        factors = zip(self._features.names, model.crowding, strict=True)
-        crowded = [name for name, factor in factors if factor > _CROWDED and name not in unknown]
-        if unknown and model.posterior.solution.null.size:
-            found.append(
-                f"These rows do not determine {listed(unknown)}: a term is constant, or collinear "
-                "with others. Such coefficients are null, and rows where the same holds are "
-                "still predicted. Leave one out, or add rows that tell them apart."
-            )
-        elif unknown:
-            found.append(
-                f"In the inputs' own units, the coefficients of {listed(unknown)} are too large "
-                "to write. Predictions are unaffected. Count the inputs from a nearer origin."
-            )
-        if crowded:
-            found.append(
-                f"{listed(crowded)} are all but collinear with other inputs, so the rows say "
-                "little of each one's own coefficient. Predictions for like rows are unaffected. "
-                "Leave some out, or add rows that tell them apart."
-            )
-        if math.isnan(model.posterior.inflation):
-            found.append(
-                "With so few rows to spare, the posterior has no finite standard deviation. Use "
-                "interval, or give measurement_std."
-            )
-        return found
+        found += self._collinear(model, open_)
+        return found + sampled.too_few(np.isfinite([model.posterior.inflation]))

@@ -29,9 +29,11 @@ from estimators.formulas.tape import Tape
 from service.errors import Invalid, listed, shown, suggestion
 from service.schemas.equations import tape_of_columns
 from service.schemas.fits import reports
+from service.schemas.fits.priors import ParameterPrior
 from service.schemas.fits.spec import TARGET, Report, Target, Weighing
 from service.schemas.values import Column, Number, Strict, Whole
 from service.settings import Settings
+from service.tables.cells import LARGEST
 
 _EXAMPLE: dict[str, Any] = {
     "kind": "nonlinear",
@@ -46,29 +48,48 @@ class Parameter(Strict):
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"start": 1, "min": 0, "max": 9}]})
 
-    start: Number | None = Field(None, description="A guess. Default midway between the bounds.")
+    start: Number | None = Field(
+        None, description="A guess. Default the middle of the prior or bounds."
+    )
     min: Number | None = Field(None, description="The lowest value allowed.")
     max: Number | None = Field(None, description="The highest. Equal to `min`, it fixes the value.")
+    prior: ParameterPrior | None = Field(
+        None, description="For a posterior. Left out, it is flat between the bounds."
+    )
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         low, high = self.ends
-        if low > high:
-            raise ValueError(f"min, {low:g}, is above max, {high:g}. Swap them")
-        if self.start is None and math.isinf(high - low):
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(f"min, {self.min:g}, is above max, {self.max:g}. Swap them")
+        if self.prior and not (low < high and self.prior.prior().mass(low, high) > 1e-300):
+            raise ValueError("the prior has no weight between min and max. Change one of them")
+        if self.start is None and not self.proper:
             raise ValueError("give a start, or both min and max")
         if self.start is not None and not low <= self.start <= high:
-            raise ValueError(f"start, {self.start:g}, is outside min and max. Move it inside")
+            bounds = "what its prior allows" if self.prior else "min and max"
+            raise ValueError(f"start, {self.start:g}, is outside {bounds}. Move it inside")
         return self
 
     @property
     def ends(self) -> tuple[float, float]:
-        low = -math.inf if self.min is None else self.min
-        return low, math.inf if self.max is None else self.max
+        low, high = self.prior.ends if self.prior else (-math.inf, math.inf)
+        low = low if self.min is None else max(low, self.min)
+        return low, high if self.max is None else min(high, self.max)
+
+    @property
+    def proper(self) -> bool:
+        """Whether its prior has a finite total."""
+        return self.prior is not None or math.isfinite(self.ends[1] - self.ends[0])
 
     @property
     def first(self) -> float:
-        return searches.middle(*self.ends) if self.start is None else self.start
+        if self.start is not None:
+            return self.start
+        if self.prior is None:
+            return searches.middle(*self.ends)
+        median = self.prior.prior().quantiles(np.array([0.5]), *self.ends).item()
+        return min(max(median, self.ends[0], -LARGEST), self.ends[1], LARGEST)
 
 
 def _spelled_out(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
@@ -88,11 +109,9 @@ def _by_chance(goodness: Goodness) -> bool:
     return bool(special.fdtrc(terms, goodness.left, ratio) > 1 - LEVEL)
 
 
-class NonlinearFitSpec(Weighing):
-    """Any formula of columns and parameters, by least squares."""
+class FormulaFit(Weighing):
+    """What the optimisers and the posteriors share."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-    stored = NonlinearFit
     if_missing = " If it is a parameter, give it a start in parameters."
 
     kind: Literal["nonlinear"] = Field(description="The kind of fit.")
@@ -104,12 +123,6 @@ class NonlinearFitSpec(Weighing):
             Parameter, WrapValidator(_spelled_out, json_schema_input_type=Number | Parameter)
         ],
     ] = Field(min_length=1, description="By name: a number to start from, or that and bounds.")
-    method: Method = Field(
-        "levenberg_marquardt",
-        description="The optimiser. `annealing` and `genetic` search between the bounds for the "
-        "best of many minima, and the others go downhill from the start.",
-    )
-    seed: Whole = Field(0, ge=0, lt=2**32, description="The same seed gives the same answer.")
 
     @cached_property
     def _tape(self) -> Tape:
@@ -163,6 +176,47 @@ class NonlinearFitSpec(Weighing):
                 )
         super().check(settings)
 
+    def _doubts(self, point: Floats, goodness: Goodness, sample: Sample) -> list[str]:
+        formula = self._formula
+        if not self.columns or formula.linear.all():
+            return []
+        if _by_chance(goodness):
+            doubt = "explains no more than a constant would, apart from chance"
+        elif goodness.total and doubts.patterned(
+            formula, point, sample, goodness.rss / goodness.total
+        ):
+            doubt = "misses much of the rows' pattern"
+        elif doubts.aliased(formula, point, sample):
+            doubt = "swings between the rows, where a slower wave might meet them as well"
+        else:
+            return []
+        return [
+            f"The curve {doubt}. Either the formula does not suit the rows, or this is only a "
+            'local minimum: try another start, or "method":"genetic" with min and max.'
+        ]
+
+
+class NonlinearFitSpec(FormulaFit):
+    """Any formula of columns and parameters, by least squares."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+    stored = NonlinearFit
+
+    method: Method = Field(
+        "levenberg_marquardt",
+        description="The optimiser. `annealing` and `genetic` search between the bounds for the "
+        "best of many minima, and the others go downhill from the start.",
+    )
+    seed: Whole = Field(0, ge=0, lt=2**32, description="The same seed gives the same answer.")
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        for name in (name for name, own in self.parameters.items() if own.prior):
+            raise Invalid(
+                f"{shown(name)} has a prior, which method {self.method} would ignore. Give "
+                '"method":"mcmc", or leave the prior out.'
+            )
+
     def seconds(self, rows: int) -> float:
         count, steps = len(self._free.names), len(self._tape.ops)
         a_row = 1e-8 + 2e-10 * (steps * (2 + math.sqrt(count)) + count**2 / 2)
@@ -201,7 +255,8 @@ class NonlinearFitSpec(Weighing):
             ]
         report |= reports.residuals(model.goodness)
         report |= {"converged": True, "evaluations": model.evaluations}
-        return report | {"findings": self._findings(model, report) + self._doubts(model, sample)}
+        doubted = self._doubts(model.solution.mean, model.goodness, sample)
+        return report | {"findings": self._findings(model, report) + doubted}
 
     def _findings(self, model: NonlinearFit, report: Report) -> list[str]:
         names, mean, std = self._free.names, report["mean"], report["std"]
@@ -222,22 +277,3 @@ class NonlinearFitSpec(Weighing):
                         "if that value is certain, fix it with equal min and max."
                     )
         return found
-
-    def _doubts(self, model: NonlinearFit, sample: Sample) -> list[str]:
-        formula, point, goodness = self._formula, model.solution.mean, model.goodness
-        if not self.columns or formula.linear.all():
-            return []
-        if _by_chance(goodness):
-            doubt = "explains no more than a constant would, apart from chance"
-        elif goodness.total and doubts.patterned(
-            formula, point, sample, goodness.rss / goodness.total
-        ):
-            doubt = "misses much of the rows' pattern"
-        elif doubts.aliased(formula, point, sample):
-            doubt = "swings between the rows, where a slower wave might meet them as well"
-        else:
-            return []
-        return [
-            f"The curve {doubt}. Either the formula does not suit the rows, or this is only a "
-            'local minimum: try another start, or "method":"genetic" with min and max.'
-        ]

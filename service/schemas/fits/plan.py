@@ -10,9 +10,9 @@ from pydantic import ConfigDict, Field
 
 from estimators.fits.folds import Split
 from service.errors import Invalid, shown
-from service.schemas.fits.kinds import FIT_KINDS
+from service.schemas.fits.kinds import parse_fit
 from service.schemas.fits.spec import FitSpec
-from service.schemas.models import parse_kind, validated
+from service.schemas.models import validated
 from service.schemas.values import Number, Strict, Whole, counted, must_be
 from service.settings import Settings
 
@@ -31,7 +31,7 @@ class Select(Strict):
         json_schema_extra={"examples": [{"by": "cv", "over": {"degree": [0, 1, 2, 3]}}]}
     )
 
-    by: Literal["cv", "loo", "holdout", "aic", "bic", "evidence"] = Field(
+    by: Literal["cv", "loo", "holdout", "aic", "bic", "dic", "evidence"] = Field(
         "cv", description="The score. The lowest wins, except that the highest `evidence` does."
     )
     over: dict[str, _Values] = Field(
@@ -67,10 +67,6 @@ class Plan(NamedTuple):
 
     candidates: list[Candidate]
     select: Select | None = None
-
-
-def parse_fit(document: Any) -> FitSpec:
-    return parse_kind(FIT_KINDS, document, "fit")
 
 
 def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> Plan:

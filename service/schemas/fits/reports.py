@@ -61,6 +61,11 @@ def misgivings(goodness: Goodness, terms: int, remedy: str) -> list[str]:
             f"The fit has too many terms for its rows: {terms:,} for {count:,}, so it can "
             f"{effect}.{unknown} {remedy}"
         )
+    return found + belied(goodness)
+
+
+def belied(goodness: Goodness) -> list[str]:
+    found = []
     if goodness.known and goodness.left:
         chi2 = goodness.rss / goodness.std**2
         if special.chdtrc(goodness.left, chi2) < _RARE and chi2 > 1.2 * goodness.left:

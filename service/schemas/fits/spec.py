@@ -9,6 +9,7 @@ from pydantic import Field
 
 from estimators.arrays import Floats
 from estimators.fits.curve import Curve
+from estimators.fits.posterior.draws import Draws
 from estimators.fits.sample import Check, Sample
 from service.errors import Invalid, shown
 from service.schemas import arrays
@@ -103,6 +104,12 @@ class FitSpec(Strict):
     def table(self, model: Any, x: Floats) -> dict[str, NDArray[Any]]:
         """With no target: the columns that `predict` gives for such rows."""
         raise Invalid(f"A fit of kind {self.kind} has nothing to predict.")
+
+    def drawn(self, model: Any) -> tuple[tuple[str, ...], Draws]:
+        """The parameters' names, and draws from their posterior."""
+        raise Invalid(
+            "Only a posterior has draws. Fit by method bayes or hierarchical, or a formula by mcmc."
+        )
 
     def losses(self, model: Any, sample: Sample) -> Floats:
         """By held-out row: its squared error, or with no target, minus its log density."""

@@ -1,0 +1,1 @@
+"""Posteriors that have no closed form: as draws, with a measure of their own reliability."""

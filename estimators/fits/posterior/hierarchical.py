@@ -1,0 +1,205 @@
+"""A linear fit whose coefficients and noise have inverse-gamma priors on their variances.
+
+Coefficients with a flat prior are integrated out exactly, and the others are sampled.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from estimators.arrays import Flags, Floats
+from estimators.fits.curve import Curve
+from estimators.fits.linear import LinearFit, Posterior
+from estimators.fits.posterior import gibbs
+from estimators.fits.posterior.draws import Draws, Effort, Reliability, Summary
+from estimators.fits.posterior.gibbs import Shrinkage
+from estimators.fits.posterior.mixing import until_mixed
+from estimators.fits.posterior.priors import Noise
+from estimators.fits.reduced import Reduced
+from estimators.fits.sample import SLICE, Check, Unfittable, pieces
+from estimators.fits.squares import EPSILON, Solution, finite, solve, triangle
+
+_WARM_UP, _ROUNDS, _ROUND = 100, 30, 16  # steps; and for the scale, rounds of so many steps
+_LEAST_WIDTH = 3.0  # of a learned prior, in a lone term's standard errors, over √terms
+_ASCENTS = 50
+
+
+class Hierarchical(NamedTuple):
+    fit: LinearFit  # with the draws' mean and covariance
+    draws: Draws  # of the basis's weights
+    summary: Summary  # of the coefficients
+    reliability: Reliability
+    dof: float  # of the Student's t that a new reading's tails are like
+
+    def curve(self, x: Floats) -> Curve:
+        rows, solution = self.fit.basis.matrix(x), self.fit.posterior.solution
+        curve = self.draws.curve(lambda points, some: some @ points.T, rows)
+        if solution.null.size:
+            curve.means[solution.leaves_open(rows)] = np.nan
+        return curve
+
+
+class _Split(NamedTuple):
+    """The weights are `held`·c + `free`·(`sides` − `overlap`·c + σ·ε), for standard normal ε."""
+
+    held: Floats
+    free: Solution
+    overlap: Floats
+    sides: Floats
+    upper: Floats  # the triangle of the rows that are left for c
+
+    @staticmethod
+    def of(reduced: Reduced, axes: Floats, flat: Flags) -> "_Split":
+        matrix, sides = reduced.data
+        loose, held = axes[:, flat], axes[:, ~flat]
+        _, root, null = solve(finite(matrix @ loose), sides, reduced.blur @ abs(loose))
+        free = Solution(np.zeros(len(axes)), loose @ root, loose @ null)
+        both = np.column_stack((matrix @ free.root, finite(matrix @ held), sides))
+        upper, rank = triangle([np.asfortranarray(both)], both.shape[1]), root.shape[1]
+        free = free._replace(root=free.root @ np.linalg.inv(upper[:rank, :rank]))
+        return _Split(held, free, upper[:rank, rank:-1], upper[:rank, -1], upper[rank:, rank:])
+
+    def weights(self, c: Floats, jolts: Floats | float = 0.0) -> Floats:
+        return c @ self.held.T + (self.sides - c @ self.overlap.T + jolts) @ self.free.root.T
+
+
+def _run(
+    model: Shrinkage, rng: np.random.Generator, c: Floats, kept: int, steps: int, check: Check
+) -> Floats:
+    trail = np.empty((kept, len(c) + 2))
+    for some in pieces(kept, math.ceil(SLICE / gibbs.seconds(len(c)) / steps)):
+        check()
+        gibbs.sweep(model, rng, c, steps, trail[some])
+    return finite(trail)
+
+
+def _likeliest(squares: Floats, shape: float, floor: float) -> float:
+    """The log of the scale at which draws with these half squares are likeliest."""
+
+    def slope(log: float) -> float:
+        return float(np.mean(squares / (squares + math.exp(log)))) - 1 / (2 * shape + 1)
+
+    return floor if slope(floor) <= 0 else optimize.brentq(slope, floor, 700, xtol=0.01)
+
+
+def _learned(model: Shrinkage, start: float, check: Check) -> Shrinkage:
+    """One factor for all the scales, by Monte Carlo EM of the marginal likelihood.
+
+    It has a floor, since a prior that collapses would claim to know that every term is zero.
+    """
+    rng, c, units = np.random.default_rng(0), np.zeros(len(model.scales)), model.scales
+    logs = [math.log(start)]
+    for _ in range(_ROUNDS):
+        model = model._replace(scales=units * math.exp(logs[-1]))
+        trail = _run(model, rng, c, _ROUND, 1, check)
+        squares = trail[:, :-2] ** 2 / (2 * units)
+        floor = math.log(model.shape * _LEAST_WIDTH**2 * trail[:, -1].mean() / len(c))
+
+        logs.append(_likeliest(squares, model.shape, floor))
+    return model._replace(scales=units * math.exp(np.mean(logs[-_ROUNDS // 2 :])))
+
+
+def _mode(model: Shrinkage, trail: Floats, check: Check) -> Floats:
+    """From the likeliest draw and from the mean. `model` has the noise of all the coefficients."""
+
+    def heights(c: Floats, rss: Floats) -> Floats:
+        priors = np.log1p(c**2 / (2 * model.scales)).sum(axis=-1)
+        noise = model.noise
+        misfit = (
+            rss / (2 * noise.variance)
+            if noise.known
+            else noise.power * np.log(noise.offset + rss / 2)
+        )
+        return np.asarray(-misfit - (model.shape + 0.5) * priors)
+
+    tops = np.array([trail[heights(trail[:, :-2], trail[:, -2]).argmax()], trail.mean(axis=0)])
+    for top in tops:
+        for _ in range(_ASCENTS):
+            check()
+            before, top[-2] = top[:-2].copy(), gibbs.ascend(model, top[:-2], 8)
+            if (abs(top[:-2] - before) <= 1e-6 * trail[:, :-2].std(axis=0)).all():
+                break
+    return np.asarray(tops[heights(tops[:, :-2], tops[:, -2]).argmax(), :-2])
+
+
+def _axes(reduced: Reduced, scales: Floats | None, intercept: bool) -> tuple[Floats, Flags]:
+    """The weights that each coefficient stands for, and which coefficients have a flat prior."""
+    basis = reduced.basis
+    if scales is not None:
+        return basis.from_user()[:, not intercept :], np.isnan(scales)
+    axes = np.eye(basis.width)
+    if not intercept:
+        axes[0] = -basis.to_user()[0]
+    axes = axes[:, not intercept :]
+    # A term that never varies has no size for a prior to go by.
+    seen = np.linalg.norm((reduced.data.matrix @ axes)[intercept:], axis=0)
+    return axes, seen <= reduced.blur @ abs(axes)
+
+
+def fit(
+    reduced: Reduced,
+    shape: float,
+    scales: Floats | None,
+    noise_prior: tuple[float, float] | None,
+    intercept: bool,
+    effort: Effort,
+    check: Check,
+) -> Hierarchical:
+    """`scales` are in the coefficients' own units, with NaN for flat; or else are learned."""
+    sample, basis = reduced.sample, reduced.basis
+    axes, flat = _axes(reduced, scales, intercept)
+    split, plain = _Split.of(reduced, axes, flat), reduced.solved()
+    spread = max(reduced.goodness(plain.mean, 0, intercept).total, 1e-200)
+    if noise_prior is None and plain.root.shape[1] >= sample.rows:
+        # The terms can meet every row, so the prior dσ/σ would put all its weight at zero.
+        noise_prior = 1.0, spread / sample.rows / 100
+    whole, rank = Noise.of(sample, *noise_prior or (0.0, 0.0)), len(split.sides)
+    noise = whole._replace(power=whole.power - rank / 2)
+    if scales is not None:
+        model = Shrinkage.of(split.upper, reduced.rest, shape, scales[~flat], noise)
+    else:
+        units = 1 / np.sum(split.upper[:, :-1] ** 2, axis=0)
+        model = Shrinkage.of(split.upper, reduced.rest, shape, units, noise)
+        model = _learned(model, spread / len(units), check) if len(units) else model
+    rng, seconds = np.random.default_rng(effort.seed), gibbs.seconds(len(model.scales))
+    kept = effort.count(seconds) // effort.chains
+    # Half of the chains start at zero, and half where the rows alone would put them.
+    states, to_user = np.zeros((effort.chains, len(model.scales))), basis.to_user()[not intercept :]
+    blur = reduced.blur @ abs(split.held)
+    states[1::2] = solve(split.upper[:, :-1], split.upper[:, -1], blur).mean
+    trail = jolts = weights = np.empty(0)
+
+    def run(steps: int) -> Floats:
+        nonlocal trail, jolts, weights
+        runs = [_run(model, rng, c, _WARM_UP + kept, steps, check)[_WARM_UP:] for c in states]
+        trail = np.concatenate(runs)
+        jolts = np.sqrt(trail[:, -1:]) * rng.standard_normal((len(trail), rank))
+        weights = split.weights(trail[:, :-2], jolts)
+        return np.asarray(to_user @ weights.T).reshape(-1, effort.chains, kept)
+
+    coefficients, mixing = until_mixed(run, seconds)
+    mode = split.weights(_mode(model._replace(noise=whole), trail, check))
+    own, noises = Summary.of(weights, mode), trail[:, -1] * sample.typical**2
+    lost = 16 * EPSILON * abs(split.held) @ abs(trail[:, :-2]).mean(axis=0)
+    if (lost > np.sqrt(own.cov.diagonal()) / 100 + 1e4 * EPSILON * abs(own.mean).max()).any():
+        raise Unfittable(
+            "In the inputs' own units the coefficients cancel beyond all precision. Leave out "
+            "coefficient_prior's scale, or count the inputs from a nearer origin."
+        )
+    root = triangle([np.asfortranarray(weights - own.mean)], basis.width).T / math.sqrt(len(trail))
+    posterior = Posterior.single(
+        Solution(own.mean, root, split.free.null), 1.0, float(noises.mean()), math.inf
+    )
+    rss, least = trail[:, -2] + np.sum(jolts**2, axis=1), reduced.rss(own.mean)
+    spent = min(float(np.mean((rss - least) / trail[:, -1])), plain.root.shape[1])
+    goodness, dic = reduced.goodness(own.mean, spent, intercept), whole.dic(rss, least)
+    crowding = reduced.inflation(intercept)
+    return Hierarchical(
+        LinearFit(basis, posterior, mode, goodness, math.nan, crowding, dic=dic),
+        Draws(weights, noises, effort.chains),
+        Summary.of(coefficients.reshape(len(to_user), -1).T, to_user @ mode),
+        Reliability.of(mixing),
+        math.inf if noise.known else 2 * noise.power,
+    )
