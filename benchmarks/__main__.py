@@ -14,8 +14,9 @@ from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
 PARTS += ["fits", "nist", "learners"]
+PARTS += ["posteriors"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
-PACKAGES += " scikit-learn lmfit jax fastapi uvicorn"
+PACKAGES += " scikit-learn lmfit emcee jax fastapi uvicorn"
 
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):

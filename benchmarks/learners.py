@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import Result, seconds
 from estimators.fits.sample import Sample
-from service.schemas.fits.plan import parse_fit
+from service.schemas.fits.kinds import parse_fit
 
 REPEATS, PREDICTIONS = 3, 200
 TARGET = 2

@@ -19,7 +19,7 @@ from scipy import linalg, optimize
 
 from benchmarks.report import Result, seconds
 from estimators.fits.sample import Sample
-from service.schemas.fits.plan import parse_fit
+from service.schemas.fits.kinds import parse_fit
 from service.settings import Settings
 from tests import nist
 from tests.server import serving

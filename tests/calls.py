@@ -1,9 +1,11 @@
 """Short ways to call the API and check its answer."""
 
+import io
 import json
 import time
 
 import numpy as np
+import polars as pl
 
 LEVEL = {"kind": "level", "channels": ["y"], "measurement_std": 1, "process_cov": 0.5}
 TREND = {"kind": "trend", "channels": ["y"], "measurement_std": 1, "process_std": 0.3}
@@ -98,6 +100,11 @@ def fitted(client, spec, data, **params):
 
 def predicted(client, data, **params):
     return ok(client.post(f"{F}/predict", json=data, params=params))
+
+
+def draws(client, **params):
+    response = client.get(f"{F}/draws", params={"format": "parquet", **params})
+    return pl.read_parquet(io.BytesIO(response.content))
 
 
 def vector(answer, key):

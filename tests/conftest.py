@@ -6,6 +6,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from service.app import create_app
+from service.fits import workers
 from service.sessions import engine, timeline
 from service.settings import Settings
 from service.warmup import warm_up
@@ -46,6 +47,12 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(engine, "_CHUNK_LEAST", 5)
     monkeypatch.setattr(engine, "_CHUNK_MOST", 5)
     monkeypatch.setattr(timeline, "_TAIL_BYTES", 60)
+
+
+@pytest.fixture
+def no_workers(monkeypatch):
+    """Every fit stays in this process, where an error shows and nothing has to start."""
+    monkeypatch.setattr(workers, "_BRIEF", 1000)
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """Posteriors that are hard to get right, what they say of themselves, and their draws."""
 
-import io
-
 import numpy as np
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal, special, stats
@@ -11,9 +8,10 @@ from scipy import signal, special, stats
 from estimators.fits.posterior.mixing import Mixing
 from estimators.fits.posterior.weights import Weights
 from tests import nist
-from tests.calls import F, S, fitted, numbers, ok, post, predicted, refused, table, vector
+from tests.calls import F, S, draws, fitted, numbers, ok, post, predicted, refused, table, vector
 from tests.integration import Grid
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 X = np.linspace(0.5, 4, 15)
 DECAY = {"kind": "nonlinear", "method": "mcmc", "target": "y", "formula": "a*exp(-b*x)"}
 DECAY["parameters"] = {"a": 1, "b": {"start": 1, "min": 0}}
@@ -25,11 +23,6 @@ SPECS.append(LINEAR)
 
 def says(answer, words):
     return any(words in finding for finding in answer["findings"])
-
-
-def draws(client, **params):
-    response = client.get(f"{F}/draws", params={"format": "parquet", **params})
-    return pl.read_parquet(io.BytesIO(response.content))
 
 
 @pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec["method"])
@@ -81,6 +74,24 @@ def test_two_peaks_are_weighed_or_else_declared(client, spec):
         assert (draws(client)["a"] > 0).mean() == pytest.approx(special.expit(1.2), abs=0.03)
     else:
         assert says(answer, "unreliable")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_many_peaks_of_a_wave_are_all_found(client, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 5, 5)
+    y = 2 * np.sin(rng.uniform(0, 6) * x) + 0.4 * rng.normal(size=5)
+    spec = DECAY | {"formula": "a*sin(b*x)", "measurement_std": 0.4}
+    spec["parameters"] = {"a": {"prior": {"mean": 1, "std": 2}}, "b": {"min": -3, "max": 9}}
+
+    def log_density(a, b):
+        misses = a[..., None] * np.sin(b[..., None] * x) - y
+        return -((misses / 0.4) ** 2).sum(axis=-1) / 2 - (a - 1) ** 2 / 8
+
+    answer, grid = fitted(client, spec, table(x=x, y=y)), Grid.of(log_density, (-8, 10), (-3, 9))
+    assert not says(answer, "unreliable")
+    found = draws(client)["b"].to_numpy()
+    assert stats.kstest(found, lambda values: grid.below(1, values)).statistic < 0.04
 
 
 def test_with_no_prior_the_start_chooses_between_mirror_images(client):

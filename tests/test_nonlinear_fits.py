@@ -12,8 +12,8 @@ from scipy import optimize, stats
 
 from estimators.fits.nonlinear.fit import Method
 from estimators.fits.sample import Sample, Unfittable
+from service.schemas.fits.kinds import parse_fit
 from service.schemas.fits.nonlinear import NonlinearFitSpec
-from service.schemas.fits.plan import parse_fit
 from service.settings import Settings
 from tests import nist
 from tests.calls import numbers, ok, refused

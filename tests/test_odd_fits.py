@@ -5,12 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from service.fits import workers
-from service.schemas.fits.kinds import FIT_KINDS
+from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS
 from tests.calls import F, S, ok, table
 from tests.test_contract import ODD
 
+SPECS = FIT_KINDS | {f"{kind} posterior": spec for kind, spec in POSTERIORS.items()}
 METHODS = ["ridge", "bayes", "total", "gradient_descent", "annealing"]
+SIZES, GAMMAS = (1e-150, 1, 1e150), ("gamma", "inverse_gamma")
 LIKELY = {
     "method": METHODS,
     "degree": [0, 2, 7, 40],
@@ -28,6 +29,21 @@ LIKELY = {
     "components": [1, 2, 5],
     "kernel": ["rbf", "linear"],
     "max_lag": [1, 50],
+    "noise_prior": [{"shape": shape, "scale": scale} for shape in (1e-6, 1e9) for scale in SIZES],
+    "coefficient_prior": [{"shape": a, "scale": b} for a in (1e-6, 1, 1e6) for b in (*SIZES, None)],
+    "draws": [1001],
+    "parameters": [
+        {"a": a, "b": b}
+        for a in (0, {"min": -1e150, "max": 1e150}, {"prior": {"mean": 1e9, "std": 1e-150}})
+        for b in (
+            {"start": 0, "min": 0},
+            *(
+                {"prior": {"kind": kind, "shape": 1e-3, "scale": s}}
+                for kind in GAMMAS
+                for s in SIZES
+            ),
+        )
+    ],
 }
 NEEDS = {"penalty": "ridge", "penalize": "ridge", "prior": "bayes", "input_std": "total"}
 
@@ -50,22 +66,22 @@ def odd_table(rng):
 
 
 def odd_spec(rng, kind):
-    fields, spec = FIT_KINDS[kind].model_fields, FIT_KINDS[kind].model_json_schema()["examples"][0]
+    fields, spec = SPECS[kind].model_fields, SPECS[kind].model_json_schema()["examples"][0]
     for key in rng.sample(sorted(fields), rng.choice([0, 1, 2, 3])):
         spec[key] = rng.choice(LIKELY.get(key, ODD) if rng.random() < 0.9 else ODD)
         spec |= {"method": NEEDS[key]} if key in NEEDS and kind == "linear" else {}
+    if kind == "nonlinear posterior":
+        spec["method"] = rng.choice(["laplace", "mcmc", "importance", "variational"])
     if rng.random() < 0.3 and (keys := sorted(fields.keys() & LIKELY.keys())):
-        by, key = rng.choice(["cv", "loo", "holdout", "aic", "evidence"]), rng.choice(keys)
+        by, key = rng.choice(["cv", "loo", "holdout", "aic", "dic", "evidence"]), rng.choice(keys)
         spec["select"] = {"by": by, "over": {key: LIKELY[key][:3]}}
     return spec
 
 
-@pytest.mark.parametrize("kind", FIT_KINDS)
-def test_odd_fits_never_fail(serve, monkeypatch, kind):
-    # Everything stays in this process, where an error shows, and is cut short.
-    monkeypatch.setattr(workers, "_BRIEF", 100)
+@pytest.mark.parametrize("kind", SPECS)
+def test_odd_fits_never_fail(serve, no_workers, kind):
     rng, fits = random.Random(0), 0
-    with serve(max_seconds=0.5) as client:
+    with serve(max_seconds=0.3) as client:
         for _ in range(300 if kind == "linear" else 60):
             body = odd_spec(rng, kind) | {"data": odd_table(rng)}
             print(body)
@@ -75,6 +91,7 @@ def test_odd_fits_never_fail(serve, monkeypatch, kind):
                 continue
             fits += 1
             assert client.post(f"{F}/predict", json=odd_table(rng)).status_code in (200, 422)
+            assert client.get(f"{F}/draws?limit=1").status_code in (200, 422)
             if client.put(S, json={"fit": "f"}).status_code != 422:
                 assert client.post(f"{S}/measurements", json=odd_table(rng)).status_code < 500
                 ok(client.delete(S), 204)

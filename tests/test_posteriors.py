@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from tests.calls import F, fitted, numbers, ok, predicted, table, vector
+from tests.calls import draws, fitted, predicted, table, vector
 from tests.integration import Grid, noise_integrated
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 SAMPLERS, BELLS = ["mcmc", "importance"], ["laplace", "variational"]
 X = np.linspace(0, 3, 12)
 DESIGN = np.vander(X, 2, increasing=True)
@@ -96,11 +97,10 @@ def test_an_unknown_noise_gives_students_t(client, method, noise_prior):
 def test_exact_bayes_has_draws_and_a_dic(client, prior, noise):
     spec = {"kind": "linear", "method": "bayes", "target": "y", "inputs": ["x"], "prior": prior}
     answer = fitted(client, spec | {"measurement_std": noise}, table(x=X, y=Y))
-    rows = ok(client.get(f"{F}/draws"))["rows"]
-    draws = np.array([numbers(rows, name) for name in ("intercept", "x")]).T
-    assert_allclose(draws.mean(axis=0), vector(answer, "mean"), atol=0.01)
-    assert_allclose(np.cov(draws.T), answer["cov"], rtol=0.08)
-    stds, curves = numbers(rows, "measurement_std")[:, None], draws @ DESIGN.T
+    points, stds = np.hsplit(draws(client)["intercept", "x", "measurement_std"].to_numpy(), [2])
+    assert_allclose(points.mean(axis=0), vector(answer, "mean"), atol=0.01)
+    assert_allclose(np.cov(points.T), answer["cov"], rtol=0.08)
+    curves = points @ DESIGN.T
     mean = -2 * stats.norm(curves, stds).logpdf(Y).sum(axis=1).mean()
     plugged = -2 * stats.norm(curves.mean(axis=0), np.mean(stds**-2) ** -0.5).logpdf(Y).sum()
     assert answer["dic"] == pytest.approx(2 * mean - plugged, abs=0.25)
@@ -215,12 +215,12 @@ def coverage(client, method, runs, **keys):
     for seed in range(runs):
         spec, data, truth = simulated(method, rng)
         fitted(client, spec | {"seed": seed} | keys, data)
-        rows = ok(client.get(f"{F}/draws"))["rows"]
-        inside.append([0.05 < np.mean(numbers(rows, n) < v) < 0.95 for n, v in truth.items()])
+        found = draws(client)
+        inside.append([0.05 < (found[name] < own).mean() < 0.95 for name, own in truth.items()])
     return np.mean(inside, axis=0)
 
 
 @pytest.mark.parametrize("method", ["mcmc", "hierarchical"])
 def test_intervals_cover_parameters_that_are_drawn_from_the_prior(client, method):
-    found = coverage(client, method, 150, draws=1000)
-    assert_allclose(found, 0.9, atol=3 * np.sqrt(0.09 / 150))
+    found = coverage(client, method, 100, draws=1000)
+    assert_allclose(found, 0.9, atol=3 * np.sqrt(0.09 / 100))

@@ -15,10 +15,11 @@ from estimators.fits.nonlinear.misfit import Misfit, lengths
 from estimators.fits.posterior import laplace, peaks, variational
 from estimators.fits.posterior.density import curves
 from estimators.fits.posterior.draws import Draws, Effort, Reliability, Summary
+from estimators.fits.posterior.landscape import Landscape, explore
 from estimators.fits.posterior.laplace import Bell
 from estimators.fits.posterior.metropolis import Chains, Proposal
 from estimators.fits.posterior.mixing import until_mixed
-from estimators.fits.posterior.peaks import Landscape, Peak
+from estimators.fits.posterior.peaks import Peak
 from estimators.fits.posterior.priors import Noise, Prior
 from estimators.fits.posterior.target import Survey, Target
 from estimators.fits.posterior.weights import Weights
@@ -151,7 +152,7 @@ def _weighed(chains: Chains, count: int, rng: np.random.Generator) -> _Found:
     if weights.k > _GOOD_K or weights.effective < _GOOD_SHARE * count:
         r_hat = until_mixed(partial(chains.run, _PILOT_DRAWS), chains.seconds)[1].r_hat
         chains.adapt()
-        survey, weights = _offered(chains.chart, chains.proposal, count, rng)
+        survey, weights = _offered(chains.chart, chains.proposal.widened(), count, rng)
     mean, cov, error = weights.moments(survey.points)
     picks = weights.resampled(rng)
     points = survey.points[picks]
@@ -214,7 +215,7 @@ def posterior(
     bounds = zip(priors, parameters.low, parameters.high, strict=True)
     normalisers = np.array([prior.log_normaliser(low, high) for prior, low, high in bounds])
     flat, target = np.isnan(normalisers), Target.of(misfit, priors, noise)
-    landscape = peaks.explore(misfit, target, priors, flat, effort.seed)
+    landscape = explore(misfit, target, priors, flat, effort.seed)
     if not isinstance(landscape, Landscape):
         if misfit.rss(landscape) == math.inf:
             raise refusals.undefined(misfit)

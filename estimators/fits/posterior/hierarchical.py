@@ -177,7 +177,7 @@ def fit(
         trail = np.concatenate(runs)
         jolts = np.sqrt(trail[:, -1:]) * rng.standard_normal((len(trail), rank))
         weights = split.weights(trail[:, :-2], jolts)
-        return np.asarray(to_user @ weights.T).reshape(-1, effort.chains, kept)
+        return finite(to_user @ weights.T).reshape(-1, effort.chains, kept)
 
     coefficients, mixing = until_mixed(run, seconds)
     mode = split.weights(_mode(model._replace(noise=whole), trail, check))

@@ -17,14 +17,14 @@ from estimators.arrays import Floats
 from estimators.compiled import entry, kernel
 from estimators.fits.library import guarded
 from estimators.fits.posterior.density import Model, log_density, room_for
-from estimators.fits.posterior.peaks import Landscape
+from estimators.fits.posterior.landscape import Landscape
 from estimators.fits.posterior.target import Target
 from estimators.fits.sample import SLICE, Unfittable, pieces
 
 _WARM_UP = 100  # steps
 _ACCEPTED = 0.3  # the share of random walks that the step size is tuned to
 _NUDGE = 1e-3  # standard deviations
-_KEPT_SHARE = 0.1  # of a fitted mixture, for the one from the peaks
+_DEFENCE = 0.1  # the share of a mixture that goes to each safeguard
 _FITTED_DRAWS, _MOST_PARTS = 4000, 16
 
 
@@ -49,20 +49,32 @@ class Proposal(NamedTuple):
 
     @staticmethod
     def over(chart: Target, landscape: Landscape) -> "Proposal":
-        """A part for each peak, and a wider one beside it for what the peak's shape misses."""
-        peaks, count = landscape.peaks, len(chart.origin)
-        shares = 0.8 * landscape.shares + 0.2 / len(peaks)
-        centres = chart.places(np.array([peak.point for peak in peaks]))
-        roots = np.array([peak.root for peak in peaks])
-        noise = chart.model.noise
+        """A part for each peak, and one as wide as the prior for what lies between them."""
+        peaks, count, noise = landscape.peaks, len(chart.origin), chart.model.noise
         dof = math.inf if noise.known else max(2 * noise.power - count, 1.0)
         widening = 1.0 if noise.known else math.sqrt(2 * noise.power / dof)
-        return Proposal.of(
-            np.append(0.9 * shares, 0.1 * shares),
-            np.vstack((centres, centres)),
-            np.vstack((roots, 2 * roots)) * widening,
-            np.repeat([min(dof, 8.0 + 4 * count), min(dof, 2.0)], len(peaks)),
-        )
+        own = Proposal.of(
+            0.8 * landscape.shares + 0.2 / len(peaks),
+            chart.places(np.array([peak.point for peak in peaks])),
+            widening * np.array([peak.root for peak in peaks]),
+            np.full(len(peaks), min(dof, 8.0 + 4 * count)),
+        ).widened()
+        low, middle, high = chart.places(landscape.quartiles)
+        if not (wide := (high > low) & np.isfinite(high - low)).any():
+            return own
+        widths = np.where(wide, (high - low) / 1.35, 2 * np.linalg.norm(own.roots[0], axis=1))
+        centre = np.where(wide, middle, own.centres[0])
+        broad = Proposal.of(np.ones(1), centre[None], np.diag(widths)[None], np.full(1, 4.0))
+        return own.beside(broad, _DEFENCE)
+
+    def beside(self, other: "Proposal", share: float) -> "Proposal":
+        weights = np.append((1 - share) * self.weights, share * other.weights)
+        return Proposal.of(weights, *map(np.concatenate, zip(self[1:4], other[1:4], strict=True)))
+
+    def widened(self) -> "Proposal":
+        """With a wider copy of each part, for what their shapes miss."""
+        wider = self._replace(roots=2 * self.roots, dofs=np.minimum(self.dofs, 2.0))
+        return self.beside(wider, _DEFENCE)
 
     def carried(self, old: Target, new: Target) -> "Proposal":
         """The same near each centre, in another chart."""
@@ -71,6 +83,8 @@ class Proposal(NamedTuple):
         parts = zip(self.centres, self.roots, strict=True)
         found = np.array([new.places(old.points(own + nudges @ root.T)) for own, root in parts])
         roots = (found[:, :count] - found[:, count:-1]).mT / (2 * _NUDGE)
+        if not np.isfinite(roots).all():
+            raise np.linalg.LinAlgError
         return Proposal.of(self.weights, found[:, -1], roots, self.dofs)
 
     def refitted(self, places: Floats, parts: int) -> "Proposal":
@@ -88,11 +102,11 @@ class Proposal(NamedTuple):
                 max(parts, 1), reg_covar=1e-9, tol=0.01, max_iter=30, random_state=0
             ).fit(white)
             return Proposal.of(
-                np.append((1 - _KEPT_SHARE) * found.weights_, _KEPT_SHARE * self.weights),
-                np.vstack((centre + found.means_ @ root.T, self.centres)),
-                np.vstack((root @ np.linalg.cholesky(found.covariances_), self.roots)),
-                np.append(np.full(len(found.weights_), 3.0 + count), self.dofs),
-            )
+                found.weights_,
+                centre + found.means_ @ root.T,
+                root @ np.linalg.cholesky(found.covariances_),
+                np.full(len(found.weights_), 3.0 + count),
+            ).beside(self, _DEFENCE)
         return self
 
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:

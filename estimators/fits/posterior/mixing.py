@@ -25,7 +25,7 @@ def _halves(draws: Floats) -> Floats:
 
 def _ranked(draws: Floats) -> Floats:
     """As normal scores, which have a variance whatever the draws' tails."""
-    flat = draws.reshape(len(draws), -1)
+    flat = np.nan_to_num(draws.reshape(len(draws), -1))
     count = flat.shape[1]
     # Tied draws share their mean rank, which may be a half.
     scores = special.ndtri((np.arange(2, 2 * count + 1) / 2 - 0.375) / (count + 0.25))

@@ -98,7 +98,7 @@ class Target(NamedTuple):
         places = np.where(self.warped, logs, moves)
         if len(which := self.model.sheared):
             # At each place the map is affine in these, so a few trials give its inverse.
-            unit = 1 / math.sqrt(self.model.noise.precision(self.survey(0 * moves[:1]).rss.item()))
+            unit = self.model.noise.precision(self.survey(0 * moves[:1]).rss) ** -0.5
             for place, point in zip(places, points, strict=True):
                 trials = np.tile(place, (len(which) + 1, 1))
                 trials[:, which] = unit * np.eye(len(which) + 1, len(which))

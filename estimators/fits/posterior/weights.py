@@ -33,6 +33,7 @@ class Weights(NamedTuple):
     @staticmethod
     def of(logs: Floats) -> "Weights":
         """From the log of each draw's posterior density over the density that it was drawn from."""
+        logs = np.where(logs < math.inf, logs, -math.inf)
         if (top := logs.max()) == -math.inf:
             return Weights(np.full(len(logs), 1 / len(logs)), math.inf, -math.inf)
         raw, k = np.exp(logs - top), 0.0
@@ -45,7 +46,7 @@ class Weights(NamedTuple):
                 k, scale = pareto_fit(raw[tail] - cut)
                 survivals = 1 - (np.arange(count) + 0.5) / count
                 smooth = cut + scale * special.boxcox(1 / survivals, k)
-                raw[tail] = np.minimum(smooth, 1.0) if math.isfinite(k) else raw[tail]
+                raw[tail] = np.minimum(smooth, 1.0) if (smooth > 0).all() else raw[tail]
         return Weights(raw / raw.sum(), k if k == k else math.inf, log_mean)
 
     @property

@@ -33,7 +33,8 @@ _EXAMPLE: dict[str, Any] = {
 _TIGHTER = "Give priors or bounds that rule out what you know to be wrong, or drop a parameter."
 _REMEDIES = {"mcmc": f"{_TIGHTER} More draws also let the chains run for longer."}
 _ADRIFT = 8  # times as wide as the peak
-_NOTABLE = 0.02  # share of the probability
+# Other peaks matter with this share of the probability, or if they add this to the variance.
+_NOTABLE, _WIDER = 0.02, 0.3
 
 
 class PosteriorSpec(FormulaFit, Sampling):
@@ -135,15 +136,16 @@ class PosteriorSpec(FormulaFit, Sampling):
             return ", ".join(f"{self._free.names[k]} = {point[k]:.4g}" for k in places)
 
         found, remedy = [], "To choose one, give min and max."
-        if (others := 1 - model.shares[0]) > _NOTABLE:
+        between = model.shares @ ((model.peaks - model.peaks[0]) / model.widths) ** 2
+        if (others := model.shares[1:].sum()) > _NOTABLE or between.max() > _WIDER:
             first, second = model.peaks[:2]
             effect = "It covers them all, so mean and interval may span values between them."
             if self.method in ("laplace", "variational"):
                 effect = 'It is unreliable, since it covers only that one: use "method":"mcmc".'
             found.append(
                 f"The posterior has several peaks. The likeliest is near {where(first, second)}, "
-                f"and others, as at {where(second, first)}, hold roughly {others:.0%} of the "
-                f"probability. {effect} {remedy}"
+                f"and others, as at {where(second, first)}, hold roughly {100 * others:.2g}% "
+                f"of the probability. {effect} {remedy}"
             )
         if len(model.twins):
             twin = where(model.twins[0], model.peaks[0])
