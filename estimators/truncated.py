@@ -35,22 +35,19 @@ def moments(mean: Floats, std: Floats, bounds: Floats) -> tuple[Floats, Floats]:
 
 
 @np.errstate(all="ignore")
-def interval(mean: Floats, std: Floats, bounds: Floats, level: float) -> Floats:
-    """With a last axis more: the ends that leave as much probability below as above."""
-    low, high = bounds[..., None]
-    mean, std, shares = mean[..., None], std[..., None], tails(level)
+def quantiles(mean: Floats, std: Floats, bounds: Floats, below: Floats, above: Floats) -> Floats:
+    """The values that have these logarithms of probability below and above them."""
+    low, high = bounds
     a, b = (low - mean) / std, (high - mean) / std
     # The logarithm of the normal distribution function keeps its digits in the lower tail.
-    flip = a > -b
-    a, b, shares = (
-        np.where(flip, -b, a),
-        np.where(flip, -a, b),
-        np.where(flip, shares[::-1], shares),
-    )
-    below = np.logaddexp(
-        special.log_ndtr(a) + np.log1p(-shares), special.log_ndtr(b) + np.log(shares)
-    )
-    ends = mean + std * np.where(flip, -1, 1) * special.ndtri_exp(below)
-    even = low + (high - low) * tails(level)
-    ends = np.where(b - a < 1e-9, even, ends)
+    under = np.logaddexp(special.log_ndtr(a) + above, special.log_ndtr(b) + below)
+    over = np.logaddexp(special.log_ndtr(-a) + above, special.log_ndtr(-b) + below)
+    ends = mean + std * np.where(under < over, 1, -1) * special.ndtri_exp(np.minimum(under, over))
+    ends = np.where(b - a < 1e-9, low + (high - low) * np.exp(below), ends)
     return np.asarray(np.clip(np.where(std == 0, mean, ends), low, high))
+
+
+def interval(mean: Floats, std: Floats, bounds: Floats, level: float) -> Floats:
+    """With a last axis more: the ends that leave as much probability below as above."""
+    logs = np.log(tails(level))
+    return quantiles(mean[..., None], std[..., None], bounds[..., None], logs, logs[::-1])

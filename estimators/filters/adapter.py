@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from estimators.arrays import Flags, Floats
+from estimators.decisions.distributions import Normal, Part
 from estimators.filters.protocol import (
     TIME,
     Block,
@@ -70,6 +71,13 @@ class Adapter(ABC):
 
     def describe(self, carry: Carry) -> Estimate:
         return self.inner.describe(self.split(carry)[0])
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        return self.inner.distribution(self.split(carry)[0])
+
+    def normals(self, carry: Carry) -> list[tuple[Part, Normal]]:
+        """The parts of a Gaussian inner filter's distribution, each beside its states."""
+        return [(part, cast(Normal, part.states)) for part in Adapter.distribution(self, carry)]
 
     def health(self, carry: Carry) -> list[Health]:
         return self.inner.health(self.split(carry)[0])

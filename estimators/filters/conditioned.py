@@ -15,6 +15,7 @@ import numpy as np
 
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
+from estimators.decisions.distributions import Part
 from estimators.filters.adapter import Adapter, Prepared
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
@@ -234,6 +235,9 @@ class Centred:
 
     def describe(self, carry: Carry) -> Estimate:
         return self._own(carry).describe(carry)
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        return self._own(carry).distribution(carry)
 
     def health(self, carry: Carry) -> list[Health]:
         return self._own(carry).health(carry)

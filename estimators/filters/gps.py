@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from estimators.arrays import Floats
+from estimators.decisions.distributions import Normal, Part, Warped
 from estimators.filters.adapter import Adapter, Prepared
 from estimators.filters.presets import Shape, quantity
 from estimators.filters.protocol import Block, Carry, Draw, Estimate, Filter, Health, Trace
@@ -24,6 +25,9 @@ LAT, LON, SPEED, COURSE = range(4)
 _STALE = 1.5e9
 # The notes are the last position, and when it first came.
 NO_FIX = np.full(3, np.nan)
+# Degrees are as good as straight while the error is under this share of the way to Earth's axis.
+_FLAT = 1e-3
+_TURNS = np.array([np.inf, 360.0, np.inf, np.inf])
 
 
 def axis(time_unit: int, damping: float) -> Template:
@@ -68,6 +72,12 @@ class _Places:
     def spreads(self, stds: Floats) -> tuple[Floats, Floats]:
         """East and north, for errors that are independent between axes."""
         return np.linalg.norm(self.east * stds, axis=1), np.linalg.norm(self.north * stds, axis=1)
+
+
+def _states(axes: Floats) -> Floats:
+    """From rows of a position and a speed for each axis."""
+    here = _Places(axes[:, ::2])
+    return np.column_stack((here.lat, here.lon, *here.parts(axes[:, 1::2])))
 
 
 def along_axes(block: Block, notes: Floats) -> tuple[Block, Floats]:
@@ -176,6 +186,14 @@ class Gps(Adapter):
         cov = (cov + cov.T) / 2 + blank + blank[:, None]
         radius = np.hypot(*here.spreads(axes.std[None, ::2])) / np.sqrt(2)
         return Estimate(mean, np.sqrt(cov.diagonal()), cov, axes.log_likelihood, radius)
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        ((_, axes),), (mean, std, _, _, radius, _) = self.normals(carry), self.describe(carry)
+        if radius.item() > _FLAT * np.hypot(axes.mean[0], axes.mean[2]):
+            source = Normal.of(np.nan_to_num(axes.mean), axes.root)
+            return [Part(Warped(source, _states, ~np.isnan(std)))]
+        root = axes.root @ np.nan_to_num(self._linearised(carry)[2]).T
+        return [Part(Normal.of(mean + 0 * std, root).wrapping(_TURNS))]
 
     def health(self, carry: Carry) -> list[Health]:
         by_axis = super().health(carry)

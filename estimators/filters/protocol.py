@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.decisions.distributions import Part
 
 NEVER = -(2**63)
 # Places in `Carry.marks`. A family may add its own after these.
@@ -149,6 +150,9 @@ class Filter(Protocol):
 
     def describe(self, carry: Carry) -> Estimate:
         """The estimate that a carry holds."""
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        """The mixture that `describe` sums up."""
 
     def smooth(
         self, carry: Carry, block: Block, later: Floats | None, record: Record

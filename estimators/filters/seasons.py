@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.decisions.distributions import Normal, Part
 from estimators.filters.adapter import Adapter, Prepared
 from estimators.filters.protocol import Block, Carry, Estimate, Filter, Trace
 
@@ -56,3 +57,7 @@ class Seasonal(Adapter):
             estimate.mean[states] = estimate.std[states] = np.nan
             estimate.cov[states] = estimate.cov[:, states] = np.nan
         return estimate
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        ((_, states),) = self.normals(carry)
+        return [Part(Normal.of(states.mean + 0 * self.describe(carry).std, states.root))]

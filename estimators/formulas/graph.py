@@ -108,6 +108,23 @@ class Graph:
     def made_of(self, node: int) -> tuple[Op, tuple[int, ...]]:
         return self._steps[node]
 
+    def value_of(self, node: int) -> float | None:
+        """If it is a constant."""
+        return self._constants.get(node)
+
+    def copied(
+        self, other: "Graph", nodes: Sequence[int], variables: Mapping[int, int]
+    ) -> list[int]:
+        """Another graph's nodes, given the node that each of its variables stands for here."""
+        ours = dict(variables)
+        for node in other.behind(nodes):
+            op, operands = other.made_of(node)
+            if (value := other.value_of(node)) is not None:
+                ours[node] = self.constant(value)
+            elif op != Op.VARIABLE:
+                ours[node] = self.step(op, *(ours[operand] for operand in operands))
+        return [ours[node] for node in nodes]
+
     def behind(self, nodes: Iterable[int]) -> list[int]:
         """These nodes and all that they are made from, in order."""
         found, pending = set(), list(nodes)

@@ -42,9 +42,17 @@ _USUAL_NAMES = {
 _OR_MORE = ("min", "max", "hypot")
 
 
-def parse(text: str, known: Collection[str] | None = None, tables: Sequence[str] = ()) -> Tape:
-    """Any name is a variable unless `known` lists them. Raises ValueError, with the reason."""
-    root, source = read(text)
+def parse(
+    text: str,
+    known: Collection[str] | None = None,
+    tables: Sequence[str] = (),
+    verbatim: bool = False,
+) -> Tape:
+    """Any name is a variable unless `known` lists them. Raises ValueError, with the reason.
+
+    With `verbatim`, a known name such as `x^2` stands for itself, and backticks may enclose any.
+    """
+    root, source = read(text, list(known or ()) if verbatim else ())
     writer = _Writer(source, known, tables)
     # A long sum is as deep as it is long, so the walk does not recurse.
     pending, visits = [root], []
@@ -124,6 +132,8 @@ class _Writer:
 
     def _word(self, word: str, column: int) -> int:
         place = self.source.place(column)
+        if (name := self.source.literal(word)) is not None:
+            return self._variable(name, place)
         if word == "pi" or word[0] in ".0123456789":
             value = math.pi if word == "pi" else float(word)
             if math.isinf(value):
@@ -134,6 +144,9 @@ class _Writer:
             raise ValueError(f"{place} is not allowed. True and false are written 1 and 0")
         if not word.isidentifier():
             raise ValueError(f"{place} is not a name. Write powers as x^2")
+        return self._variable(word, place)
+
+    def _variable(self, word: str, place: str) -> int:
         if self.known is not None and word not in self.known:
             if word in FUNCTIONS or word in self.tables:
                 raise ValueError(f"{place} is a function. Write, for example, {word}(x)")

@@ -7,13 +7,13 @@ another letter. It also leaves the parser no string or odd literal to warn about
 import ast
 import re
 from bisect import bisect
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"(?P<word>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[^\W\d]\w*)"
-    r"|(?P<sign>\*\*|[<>=!]=|[-+*/%^<>(),])"
-    r"|(?P<stray>\S)"
-)
+_WORD = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[^\W\d]\w*"
+_OTHERS = r"(?P<sign>\*\*|[<>=!]=|[-+*/%^<>(),])|(?P<stray>\S)"
+_TOKEN = re.compile(f"(?P<word>{_WORD})|{_OTHERS}")
 _LOGIC = ("and", "or", "not")
 _ADVICE = {"=": "==", "&": "and", "|": "or", "!": "not", "~": "not"}
 
@@ -22,17 +22,41 @@ def quoted(word: str) -> str:
     return repr(word if len(word) <= 40 else word[:39] + "…")
 
 
+def _spelling(name: str) -> str:
+    """A pattern for a name of several tokens, however they are spaced."""
+    pieces, pattern = re.findall(r"\*\*|[\w.]+|\S", name), ""
+    for piece, following in pairwise([*pieces, ""]):
+        pattern += r"(?:\^|\*\*)" if piece in ("^", "**") else re.escape(piece)
+        pattern += r"(?![\w.])" * bool(re.match(r"[\w.]", piece)) + r"\s*" * bool(following)
+    return pattern
+
+
+def _spellings(names: Sequence[str]) -> dict[str, str]:
+    """Longest first. A name that is one token, or has no letter, would hide a number."""
+    odd = [name for name in names if re.search(r"[^\W\d]", name) and not re.fullmatch(_WORD, name)]
+    return {name: _spelling(name) for name in sorted(odd, key=len, reverse=True)}
+
+
 class Source(NamedTuple):
     """The tokens of a text, and the column at which each stands in its masked form."""
 
     tokens: list[re.Match[str]]
     columns: list[int]
+    spellings: dict[str, str]
 
     def _token(self, column: int) -> re.Match[str]:
         return self.tokens[max(bisect(self.columns, column) - 1, 0)]
 
     def word(self, name: ast.Name) -> str:
         return self._token(name.col_offset)[0]
+
+    def literal(self, word: str) -> str | None:
+        """The name that a word stands for, if it is in backticks or has several tokens."""
+        if word.startswith("`"):
+            return word[1:-1]
+        if word in self.spellings:
+            return word
+        return next((name for name, own in self.spellings.items() if re.fullmatch(own, word)), None)
 
     def place(self, column: int) -> str:
         return _place(self._token(column))
@@ -65,9 +89,13 @@ def _check_order(tokens: list[re.Match[str]]) -> None:
         )
 
 
-def read(text: str) -> tuple[ast.expr, Source]:
-    """Raises ValueError."""
-    source, masked = Source(list(_TOKEN.finditer(text)), [0]), []
+def read(text: str, names: Sequence[str] = ()) -> tuple[ast.expr, Source]:
+    """Each of `names` is one word, even `x^2`, and so is text in backticks. Raises ValueError."""
+    pattern, spellings = _TOKEN, _spellings(names)
+    if names:
+        words = "|".join(("`[^`]+`", *spellings.values(), _WORD))
+        pattern = re.compile(f"(?P<word>{words})|{_OTHERS}")
+    source, masked = Source(list(pattern.finditer(text)), [0], spellings), []
     _check_order(source.tokens)
     for token in source.tokens:
         word = token["word"] and token[0] not in _LOGIC

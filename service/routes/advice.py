@@ -1,21 +1,41 @@
 """Answers that come with findings in plain words."""
 
 import time
+from functools import partial
 from typing import Annotated
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import sessions_of
+from service.routes.bodies import read_json, read_upload, sessions_of
 from service.routes.reference import answers
 from service.routes.replies import Name, json_reply
-from service.schemas.answers import Crossing, Diagnostics
-from service.schemas.queries import CrossingQuery, NoQuery
+from service.schemas.answers import Crossing, Diagnostics, LiveDecision
+from service.schemas.conditions import LiveDecideSpec
+from service.schemas.models import validated
+from service.schemas.queries import CrossingQuery, NoQuery, StateQuery
 from service.sessions import timeline
 from service.sessions.crossing import predict_crossing
+from service.sessions.deciding import decide
 from service.sessions.diagnostics import diagnose
+from service.sessions.moments import at_moment
+from service.tables.formats import JSON
 
 router = APIRouter(prefix="/v1/sessions/{name}", tags=["Estimates"])
+
+_DECIDE_BODY = {
+    "description": "The classes, and what each action costs in each.",
+    "content": {
+        JSON: {
+            "schema": LiveDecideSpec.model_json_schema(),
+            "example": {
+                "classes": {"hot": "temp > 30", "fine": "else"},
+                "loss": {"hot": {"cool": 0, "wait": 9}, "fine": {"cool": 1, "wait": 0}},
+                "ahead": "10m",
+            },
+        }
+    },
+}
 
 
 @router.get("/crossing", responses=answers(Crossing))
@@ -31,6 +51,26 @@ async def get_crossing(
         ),
     )
     return json_reply(orjson.dumps(answer))
+
+
+@router.post(
+    "/decide", responses=answers(LiveDecision), openapi_extra={"requestBody": _DECIDE_BODY}
+)
+async def post_decide_on_state(
+    request: Request, name: Name, query: Annotated[StateQuery, Query()]
+) -> Response:
+    """The action of least expected loss, given the state now or at another moment.
+
+    Each class is a condition on the states, and the first that holds wins. Changes nothing.
+    """
+    sessions, body = sessions_of(request), await read_upload(request)
+    document = await read_json(request, body) if body.body else {}
+    if body.small:
+        spec = validated(LiveDecideSpec, document, "request")
+    else:
+        spec = await sessions.compute(validated, LiveDecideSpec, document, "request")
+    work = partial(decide, spec, await sessions.snapshot(name))
+    return json_reply(await at_moment(sessions, name, spec.moment(query), work))
 
 
 @router.get("/diagnostics", responses=answers(Diagnostics))

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from service.errors import Invalid
 from service.routes.bodies import read_upload, sessions_of
 from service.routes.reference import answers, table_body
 from service.routes.replies import (
@@ -20,6 +19,8 @@ from service.schemas.answers import Rows, State
 from service.schemas.queries import ForecastQuery, HistoryQuery, PredictQuery, StateQuery
 from service.sessions import future, past
 from service.sessions.budget import Budget
+from service.sessions.moments import at_moment
+from service.sessions.snapshot import state_json
 
 router = APIRouter(prefix="/v1/sessions/{name}", tags=["Estimates"])
 
@@ -30,23 +31,15 @@ async def get_state(
 ) -> Response:
     """The best estimate as of the newest row, or at another moment. Changes nothing."""
     sessions = sessions_of(request)
-    snapshot = await sessions.snapshot(name)
     if query.at is None and query.ahead is None:
-        return json_reply(snapshot.state)
-    now, budget = time.time_ns(), Budget(sessions.settings)
-    if query.at is None:
-        return json_reply(
-            await sessions.compute(future.state_ahead, snapshot, query.ahead, now, budget)
-        )
-    if query.ahead is not None:
-        raise Invalid("Give ?at= or ?ahead=, not both.")
-    at = query.moment("at", query.at, now)
-    if at >= snapshot.newest:
-        return json_reply(
-            await sessions.compute(future.state_at, snapshot, snapshot.carry, at, budget)
-        )
+        return json_reply((await sessions.snapshot(name)).state)
     return json_reply(
-        await sessions.read(name, lambda source, *rest: past.state_at(source, at, *rest))
+        await at_moment(
+            sessions,
+            name,
+            query,
+            lambda source, carry, _: state_json(source.engine, carry, source.dates),
+        )
     )
 
 
@@ -85,7 +78,10 @@ async def get_forecast(
 async def predict(
     request: Request, name: Name, query: Annotated[PredictQuery, Query()]
 ) -> Response:
-    """Forecast rows for a table of future times or inputs, in its order. Changes nothing."""
+    """Forecast rows for a table of future times or inputs, in its order. Changes nothing.
+
+    With `under` and `over`, `<channel>_decision` is the number of least expected cost.
+    """
     sessions, upload = sessions_of(request), await read_upload(request)
     snapshot, budget = await sessions.snapshot(name), Budget(sessions.settings)
     frame, intake = await sessions.compute(

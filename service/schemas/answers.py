@@ -184,6 +184,27 @@ class Decision(BaseModel):
     )
 
 
+class LiveDecision(BaseModel):
+    """The action of least expected loss, given a session's state at one moment."""
+
+    model_config = _example(
+        {"action": "cool", "probabilities": {"hot": 0.2, "fine": 0.8}}
+        | {"expected_loss": {"cool": 0.8, "wait": 1.8}}
+        | {"t": "2026-03-04T05:16:07Z", "exact": True, "findings": []}
+    )
+
+    action: str | None = Field(
+        description="One of the actions, or `reject`. Null while a state is undetermined."
+    )
+    probabilities: dict[str, float | None] = Field(description="By class.")
+    expected_loss: dict[str, float | None] = Field(description="By action.")
+    t: str | float | None = Field(description="The time of the state.")
+    exact: bool | None = Field(
+        description="Whether the filter's distribution gave the probabilities with no sampling."
+    )
+    findings: list[str] = Field(description=_FINDINGS)
+
+
 class Health(BaseModel):
     """The service is ready."""
 

@@ -24,6 +24,10 @@ class Budget:
     def left(self) -> float:
         return self._deadline - time.monotonic()
 
+    def advise(self, advice: str) -> None:
+        """For the work from here on."""
+        self._advice = advice
+
     def overdue(self) -> Overdue:
         return Overdue(
             f"The computation's seconds would be {self.settings.beyond('max_seconds')}. "

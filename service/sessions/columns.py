@@ -42,6 +42,10 @@ def forecast_headings(names: Names) -> list[str]:
     ]
 
 
+def decision_headings(names: Names) -> list[str]:
+    return _headings(names.channels, ("_decision",))
+
+
 def _side_by_side(*matrices: Floats) -> list[Floats]:
     return [matrix[:, place] for place in range(matrices[0].shape[1]) for matrix in matrices]
 
@@ -106,14 +110,21 @@ class Run(NamedTuple):
         channels = _side_by_side(self.measured, self.expected, self.expected_std, z)
         return self._frame(history_headings(self.names), *channels, self.outlier)
 
+    def _ends(self, level: float) -> tuple[Floats, Floats]:
+        """By row, then by state and after those by channel. Any bands are at this level."""
+        if len(self.bands):
+            return self.bands[..., 0], self.bands[..., 1]
+        centre = np.hstack((self.mean, self.expected))
+        reach = -NormalDist().inv_cdf((1 - level) / 2) * np.hstack((self.std, self.expected_std))
+        return centre - reach, centre + reach
+
+    def decisions(self, level: float, end: int) -> pl.DataFrame:
+        """One end of each channel's band: 0 for the low, and 1 for the high."""
+        columns = self._ends(level)[end][:, len(self.names.states) :].T
+        return frame_of(dict(zip(decision_headings(self.names), columns, strict=True)))
+
     def forecast(self, level: float) -> pl.DataFrame:
-        n, (low, high) = len(self.names.states), self.bands.transpose(2, 0, 1)
-        if not len(self.bands):
-            centre = np.hstack((self.mean, self.expected))
-            reach = -NormalDist().inv_cdf((1 - level) / 2) * np.hstack(
-                (self.std, self.expected_std)
-            )
-            low, high = centre - reach, centre + reach
+        n, (low, high) = len(self.names.states), self._ends(level)
         channels = _side_by_side(self.expected, self.expected_std, low[:, n:], high[:, n:])
         extra = self.extra.T if self.names.extras_ahead_only else ()
         intervals = _side_by_side(low[:, :n], high[:, :n]) * self.names.intervals

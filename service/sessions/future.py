@@ -7,13 +7,17 @@ from estimators.filters.protocol import COUNT, NEVER, TIME, Carry
 from service.errors import Invalid
 from service.readings import SECOND, Readings
 from service.schemas.queries import ForecastQuery, PredictQuery
+from service.schemas.values import check_distinct
 from service.sessions.budget import Budget
 from service.sessions.clock import series
+from service.sessions.columns import Run, decision_headings, forecast_headings
 from service.sessions.engine import Engine, Replay
-from service.sessions.snapshot import MICROSECOND, Snapshot, Source, state_json
+from service.sessions.snapshot import MICROSECOND, Snapshot, Source
 from service.tables.intake import Intake, Layout, read_readings
 from service.tables.table import Table
 from service.tables.times import time_text
+
+_NUDGE = 1e-12
 
 
 def _moved(carry: Carry, time: int) -> Carry:
@@ -39,16 +43,15 @@ def placed(snapshot: Snapshot, now: int) -> Carry:
     return _moved(snapshot.carry, 0 if numbered else now - now % MICROSECOND)
 
 
-def state_ahead(snapshot: Snapshot, ahead: str, now: int, budget: Budget) -> bytes:
+def carry_ahead(snapshot: Snapshot, ahead: str, now: int, budget: Budget) -> Carry:
     gap = snapshot.engine.clock.length("ahead", ahead)
     if gap == 0:
-        return snapshot.state
-    carry = onward(snapshot.engine, placed(snapshot, now), gap, 1, budget).carry
-    return state_json(snapshot.engine, carry, snapshot.dates)
+        return snapshot.carry
+    return onward(snapshot.engine, placed(snapshot, now), gap, 1, budget).carry
 
 
-def state_at(source: Source, carry: Carry, time: int, budget: Budget) -> bytes:
-    """The state at a time, from the carry of the rows up to it. Before them all, the prior."""
+def carry_at(source: Source, carry: Carry, time: int, budget: Budget) -> Carry:
+    """The carry at a time, from that of the rows up to it. Before them all, the prior."""
     clock, count = source.engine.clock, carry.marks.item(COUNT)
     instant = clock.instant(time)
     # Where each distinct time is a step, no step lies between two stored rows.
@@ -56,7 +59,7 @@ def state_at(source: Source, carry: Carry, time: int, budget: Budget) -> bytes:
     if count and instant > carry.marks.item(TIME) and not between:
         moment = Readings.unmeasured(np.array([time])).tagged()
         carry = source.engine.replay(carry, [moment], budget, imagined=True).carry
-    return state_json(source.engine, _moved(carry, instant), source.dates)
+    return _moved(carry, instant)
 
 
 def forecast(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget) -> pl.DataFrame:
@@ -73,6 +76,9 @@ def predict(
 ) -> tuple[pl.DataFrame, Intake]:
     engine = snapshot.engine
     engine.check_table(table.rows, budget)
+    if query.decision:
+        advice = "Rename the state, or leave out ?under= and ?over=."
+        check_distinct(forecast_headings(engine.names) + decision_headings(engine.names), advice)
     intake = read_readings(table, Layout((), engine.layout.stds, engine.layout.inputs), query, None)
     if engine.spec.predicts_in_place and not intake.timed:
         newest = 0 if snapshot.newest == NEVER else snapshot.newest
@@ -84,8 +90,24 @@ def predict(
             f"The time {time_text(rows.times.item(0), snapshot.dates)} is before the newest row, "
             f"{time_text(snapshot.newest, snapshot.dates)}. For the past, use state?at= or history."
         )
-    replay = engine.replay(snapshot.carry, [rows], budget, True, imagined=True, band=query.level)
     source: Source = snapshot
     if snapshot.session.dates is None and intake.timed:
         source = Source(snapshot.session._replace(dates=intake.dates), engine)
-    return source.run(replay).forecast(query.level), intake
+
+    def with_bands(level: float) -> Run:
+        return source.run(
+            engine.replay(snapshot.carry, [rows], budget, True, imagined=True, band=level)
+        )
+
+    run = with_bands(query.level)
+    frame = run.forecast(query.level)
+    if query.decision:
+        level, end = query.decision
+        if len(run.bands):
+            # A count whose probability just reaches the quantile must do so despite rounding.
+            # That also keeps the median's band from a level of zero, which would ask for none.
+            nudged = level + _NUDGE * (1 - level) * (-1 if end else 1)
+            level, end = abs(nudged) or _NUDGE, int(end and nudged > 0)
+            run = with_bands(level)
+        frame = frame.hstack(run.decisions(level, end))
+    return frame, intake

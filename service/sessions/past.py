@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from estimators.arrays import Floats, Ints
-from estimators.filters.protocol import TIME
+from estimators.filters.protocol import TIME, Carry
 from service.errors import Invalid
 from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, join
 from service.schemas.queries import HistoryQuery
@@ -84,7 +84,7 @@ def measurements(source: Source, window: Window, view: View, budget: Budget) -> 
     return Page(frame_of(columns), following)
 
 
-def state_at(source: Source, time: int, view: View, budget: Budget) -> bytes:
+def carry_at(source: Source, time: int, view: View, budget: Budget) -> Carry:
     resume, carry = source.rewind(view, time)
     if source.engine.clock.instant(time) < carry.marks.item(TIME):
         raise Invalid(
@@ -92,7 +92,7 @@ def state_at(source: Source, time: int, view: View, budget: Budget) -> bytes:
             "into the state, as the model's retain asks. Give a time from then on."
         )
     pieces = view.readings(source.session.id, resume, source.engine.clock.latest(time))
-    return future.state_at(source, source.engine.replay(carry, pieces, budget).carry, time, budget)
+    return future.carry_at(source, source.engine.replay(carry, pieces, budget).carry, time, budget)
 
 
 def history(

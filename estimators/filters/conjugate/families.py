@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from estimators.arrays import Floats
+from estimators.decisions.distributions import Continuous, Gammas, Shares, Students
 from estimators.filters.conjugate.predictive import beta_binomial_quantiles
 from estimators.filters.conjugate.statistics import (
     CATEGORIES,
@@ -43,6 +44,10 @@ class Family(ABC):
     @abstractmethod
     def quantiles(self, known: Floats, shares: Floats) -> Floats:
         """Of each state, along a new last axis."""
+
+    @abstractmethod
+    def joint(self, known: Floats) -> Continuous:
+        """Of all the states, from one table."""
 
     @abstractmethod
     def band(self, known: Floats, sizes: Floats, mean: Floats, std: Floats, level: float) -> Floats:
@@ -84,6 +89,10 @@ class GammaPoisson(Family):
         found: Floats = special.gammaincinv(shape, shares) * self._unit / exposure
         return found
 
+    def joint(self, known: Floats) -> Continuous:
+        shape, exposure = _counted(known)
+        return Gammas(shape, self._unit / exposure)
+
     def band(self, known: Floats, sizes: Floats, mean: Floats, std: Floats, level: float) -> Floats:
         shape, exposure = _counted(known[..., None, :])
         # The smaller of the two shares has more digits.
@@ -122,6 +131,9 @@ class Dirichlet(Family):
 
     def quantiles(self, known: Floats, shares: Floats) -> Floats:
         return np.asarray(special.betaincinv(*_counted(known[..., None, :]), shares), np.float64)
+
+    def joint(self, known: Floats) -> Continuous:
+        return Shares(_counted(known)[0])
 
     def band(self, known: Floats, sizes: Floats, mean: Floats, std: Floats, level: float) -> Floats:
         (a, b), shares = _counted(known), tails(level)
@@ -176,6 +188,13 @@ class NormalInverseWishart(Family):
 
     def quantiles(self, known: Floats, shares: Floats) -> Floats:
         return self._around(known, self._scale(known, 0), shares)
+
+    def joint(self, known: Floats) -> Continuous:
+        scale, below = self._scale(known, 0), np.tril(self.correlation(known), -1)
+        below[np.isnan(scale + scale[:, None])] = 0.0
+        variances, axes = np.linalg.eigh(below + np.eye(len(below)))
+        root = (axes * np.sqrt(np.maximum(variances, 0))).T * np.nan_to_num(scale)
+        return Students(known[:, MEAN] + 0 * scale, root, known[:, EXTENT])
 
     def band(self, known: Floats, sizes: Floats, mean: Floats, std: Floats, level: float) -> Floats:
         scale = self._scale(known, 0) * np.sqrt(known[..., WEIGHT] + 1)

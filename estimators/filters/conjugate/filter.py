@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimators.arrays import Floats
+from estimators.decisions.distributions import Part
 from estimators.filters.conjugate import sweeps
 from estimators.filters.conjugate.families import Family
 from estimators.filters.conjugate.statistics import GAUSSIAN, PAIRS, Model
@@ -145,6 +146,10 @@ class Conjugate:
         mean, std = self._family.moments(known)
         cov, likelihood = self._covariance(known, std), carry.numbers.item(LIKELIHOOD)
         return Estimate(mean, std, cov, likelihood, interval=self._family.quantiles(known, _TAILS))
+
+    @np.errstate(all="ignore")
+    def distribution(self, carry: Carry) -> list[Part]:
+        return [Part(self._family.joint(sweeps.posterior(self._model[:], *carry, 0.0)))]
 
     def health(self, carry: Carry) -> list[Health]:
         return [Health(0, 0, 0.0, False)] * len(self._channels)

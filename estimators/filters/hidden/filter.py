@@ -10,6 +10,7 @@ import numpy as np
 
 from estimators import markov
 from estimators.arrays import Floats
+from estimators.decisions.distributions import Normal, Part
 from estimators.filters.hidden.chain import Chain
 from estimators.filters.hidden.emissions import CATEGORICAL, Emissions
 from estimators.filters.hidden.recursions import KEPT, Steps, backward, forward
@@ -115,6 +116,10 @@ class HiddenMarkov:
         weights, scores = self._pair(carry)
         extra = np.concatenate((probabilities_of(weights), [scores.argmax()]))
         return Estimate(_NO_STATES, _NO_STATES, NO_ROWS, carry.numbers.item(0), extra)
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        nothing, shares = Normal.of(_NO_STATES, NO_ROWS), probabilities_of(self._pair(carry)[0])
+        return [Part(nothing, share, place) for place, share in enumerate(shares.tolist())]
 
     def health(self, carry: Carry) -> list[Health]:
         return [Health(0, 0, 0.0, False)] * len(self._emissions.means)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Floats
+from estimators.decisions.distributions import Normal, Part
 from estimators.filters.kalman import passes, portable
-from estimators.filters.kalman.outliers import MOVE, RUN, STRAIN
-from estimators.filters.kalman.setup import Setup
+from estimators.filters.kalman.outliers import BLUR, DOUBT, MOVE, RUN, STRAIN
+from estimators.filters.kalman.setup import Setup, moments_of
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.protocol import (
     NEVER,
@@ -88,6 +89,19 @@ class KalmanFilter(ABC):
         if self._blanks is not None:
             likelihood += self._blanks.likelihood
         return Estimate(*self._reported(mean, std, cov), likelihood)
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        """From the factor, since a covariance has lost the digits of a difference of states."""
+        (_, beliefs, memories), _ = self._opened(carry)
+        n = self._states // len(beliefs)
+        root = np.zeros((2 * self._states, self._states))
+        for part, (belief, memory) in enumerate(zip(beliefs, memories, strict=True)):
+            own = moments_of(belief, memory[DOUBT] + memory[BLUR])[1]
+            root[2 * n * part : 2 * n * (part + 1), n * part : n * (part + 1)] = own
+        if (shown := self._matrices.shown) is not None:
+            root = root[:, shown]
+        mean, std, *_ = self.describe(carry)
+        return [Part(Normal.of(np.where(np.isfinite(std), mean, np.nan), root))]
 
     def _reported(self, mean: Floats, std: Floats, cov: Floats) -> tuple[Floats, Floats, Floats]:
         """Without what is not known yet, or is no user's concern. States run along last axes."""

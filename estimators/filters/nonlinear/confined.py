@@ -7,6 +7,7 @@ import numpy as np
 
 from estimators import truncated
 from estimators.arrays import Flags, Floats
+from estimators.decisions.distributions import Part
 from estimators.filters.adapter import Adapter, Prepared
 from estimators.filters.protocol import LEVEL, Block, Carry, Estimate, Filter, Trace
 
@@ -18,6 +19,7 @@ class Confined(Adapter):
         super().__init__(inner, {})
         self._bounds, self._angles = bounds, np.flatnonzero(angles)
         self._bounded = bool(np.isfinite(bounds).any())
+        self._turns = np.where(angles, 2 * np.pi, np.inf)
 
     def _wrapped(self, mean: Floats) -> Floats:
         for i in self._angles.tolist():
@@ -38,6 +40,12 @@ class Confined(Adapter):
             return estimate
         interval = truncated.interval(mean, std, self._bounds, LEVEL)
         return Estimate(*self._moments(mean, std, estimate.cov), *estimate[3:5], interval)
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        return [
+            part._replace(states=states.wrapping(self._turns)._replace(bounds=self._bounds))
+            for part, states in self.normals(carry)
+        ]
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
         def finish(trace: Trace) -> Trace:

@@ -9,6 +9,7 @@ from scipy import special
 
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
+from estimators.decisions import distributions, scalars
 from estimators.filters.linear_model import LinearModel
 from estimators.filters.nonlinear.equations import Equations
 from estimators.filters.particles import portable
@@ -168,6 +169,13 @@ class ParticleFilter:
         interval = _quantiles(points, weights, LEVEL, np.where(angles, mean, np.nan))
         extra = tally[EFFECTIVE : EFFECTIVE + 1]
         return Estimate(mean, np.sqrt(cov.diagonal()), cov, tally.item(SCORE), extra, interval)
+
+    def distribution(self, carry: Carry) -> list[distributions.Part]:
+        (points, logs, _, _), angles = self._opened(carry), self._equations.turning
+        weights = np.exp(logs)
+        points = points[:, weights > 0]
+        points[angles] = scalars.wrapped(points[angles], 2 * np.pi)
+        return [distributions.Part(distributions.Cloud(points, weights[weights > 0]))]
 
     def smooth(
         self, carry: Carry, block: Block, later: Floats | None, record: Record

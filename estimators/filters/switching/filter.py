@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
+from estimators.decisions.distributions import Normal, Part
 from estimators.filters.kalman.sensing import AGREEMENT
 from estimators.filters.linear_model import Labels
 from estimators.filters.protocol import (
@@ -204,6 +205,17 @@ class SwitchingFilter:
         ]
         (mean, std, _), cov = self._layout.states(logs, estimates, 0.0)
         return Estimate(mean[0], std[0], cov[0], carry.numbers.item(self._k), np.exp(logs[0]))
+
+    def distribution(self, carry: Carry) -> list[Part]:
+        held, parts = self._layout.held, []
+        turns = np.where(self._layout.angles[: len(held)], math.tau, np.inf)
+        for j, (mode, own) in enumerate(zip(self._modes, self._carries(carry), strict=True)):
+            shown = cast(Normal, mode.filter.distribution(own)[0].states)
+            mean, root = np.full(len(held), np.nan), np.zeros((len(shown.root), len(held)))
+            mean[mode.shown], root[:, mode.shown] = shown.mean, shown.root
+            states = Normal.of(mean, root).wrapping(turns)
+            parts.append(Part(states, math.exp(carry.numbers[j]), j, held[:, j]))
+        return parts
 
     def smooth(
         self, carry: Carry, block: Block, later: Floats | None, record: Record
