@@ -33,7 +33,7 @@ def believing(client, mean, cov, path=S):
 
 def between(low, high, mean=0, std=1):
     """A normal probability, with digits to spare for any cancellation."""
-    with mpmath.workdps(60):
+    with mpmath.workdps(200):
         a, b = ((mpmath.mpf(end) - mean) / std for end in (low, high))
         a, b = (-b, -a) if a > 0 else (a, b)
         return float(mpmath.ncdf(b) - mpmath.ncdf(a))

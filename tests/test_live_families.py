@@ -174,6 +174,27 @@ def test_a_switching_state_is_a_mixture_joint_with_its_modes(client):
         assert below(found) == close(under / (under + over), 1e-8)
 
 
+def test_modes_are_each_cut_to_their_bounds_here_and_in_the_state(client):
+    terms = {"empty": (0.01, 0.02), "full": (0.9, 0.2)}
+    modes = {
+        name: STILL | {"bounds": {"x": [0, 1]}, "prior": {"mean": mean, "std": std}}
+        for name, (mean, std) in terms.items()
+    }
+    create(client, switching([0.7, 0.3], **modes))
+    cut = [
+        stats.truncnorm(-mean / std, (1 - mean) / std, mean, std) for mean, std in terms.values()
+    ]
+
+    def mixed(method, *arguments):
+        return np.dot([0.7, 0.3], [getattr(own, method)(*arguments) for own in cut])
+
+    state = get(client, "state")
+    assert chance(client, "x < 0.02") == close(mixed("cdf", 0.02))
+    assert state["mean"]["x"] == close(mixed("mean"), 1e-9)
+    assert state["std"]["x"] ** 2 == close(mixed("moment", 2) - mixed("mean") ** 2, 1e-9)
+    assert mixed("cdf", state["interval"]["x"]) == close([0.025, 0.975], 1e-6)
+
+
 def test_rates_are_gamma(client):
     model = {"kind": "rate", "channels": ["y", "z"], "exposure": "hours"}
     create(client, model)
@@ -266,7 +287,7 @@ def test_a_speeds_decision_is_never_negative(client):
 
 
 def test_a_name_collides_with_the_decision_only_when_that_is_asked_for(client):
-    create(client, LEVEL | {"channels": ["y", "y_decision"]}, {"t": 0, "y": 1})
+    create(client, TREND | {"channels": ["y", "y_decision"]}, {"t": 0, "y": 1})
     ok(client.post(f"{S}/predict", json={"t": 1}))
     assert "'y_decision'" in refused(client.post(f"{S}/predict?under=1&over=2", json={"t": 1}))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.stats import qmc
 
 from estimators.arrays import Floats, Ints
 from estimators.decisions.distributions import Sampler
@@ -45,9 +46,6 @@ def wilson(shares: Floats, count: float, sure: float = _SURE) -> Bracket:
 
 def _scores(dimensions: int, count: int) -> Iterator[Floats]:
     """Blocks of standard normal scores, from a scrambled Sobol sequence."""
-    # Importing scipy.stats would add a third of a second to every start.
-    from scipy.stats import qmc
-
     sequence = qmc.Sobol(dimensions, bits=32, rng=0)
     for _ in range(count // _BLOCK):
         yield special.ndtri(sequence.random(_BLOCK) + 2.0**-33)

@@ -78,7 +78,7 @@ def wrapped_normal(mean: float, std: float, turn: float) -> Scalar:
     def masses(edges: Floats) -> Floats:
         return np.asarray(np.exp(_normal_logs(edges, means, std)).sum(axis=0))
 
-    return Scalar(-turn / 2, turn / 2, mean, min(std, turn / REACH), masses)
+    return Scalar(-turn / 2, turn / 2, mean, turn / REACH, masses)
 
 
 def _by_tails(

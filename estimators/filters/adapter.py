@@ -75,9 +75,9 @@ class Adapter(ABC):
     def distribution(self, carry: Carry) -> list[Part]:
         return self.inner.distribution(self.split(carry)[0])
 
-    def normals(self, carry: Carry) -> list[tuple[Part, Normal]]:
-        """The parts of a Gaussian inner filter's distribution, each beside its states."""
-        return [(part, cast(Normal, part.states)) for part in Adapter.distribution(self, carry)]
+    def normal(self, carry: Carry) -> Normal:
+        """The distribution of an inner filter that is Gaussian."""
+        return cast(Normal, Adapter.distribution(self, carry)[0].states)
 
     def health(self, carry: Carry) -> list[Health]:
         return self.inner.health(self.split(carry)[0])

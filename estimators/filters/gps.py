@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from estimators.arrays import Floats
 from estimators.decisions.distributions import Normal, Part, Warped
@@ -15,6 +16,7 @@ from estimators.filters.adapter import Adapter, Prepared
 from estimators.filters.presets import Shape, quantity
 from estimators.filters.protocol import Block, Carry, Draw, Estimate, Filter, Health, Trace
 from estimators.learning.template import Template
+from estimators.quantiles import tails
 
 # WGS 84: the equator's radius in metres, and the eccentricity squared.
 RADIUS, ECCENTRICITY = 6378137.0, 6.69437999014e-3
@@ -27,6 +29,8 @@ _STALE = 1.5e9
 NO_FIX = np.full(3, np.nan)
 # Degrees are as good as straight while the error is under this share of the way to Earth's axis.
 _FLAT = 1e-3
+# Past this many standard deviations, the error across the course only adds its mean square.
+_FAST = 100.0
 _TURNS = np.array([np.inf, 360.0, np.inf, np.inf])
 
 
@@ -144,7 +148,24 @@ class Gps(Adapter):
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
         block = padded(block)
-        return Prepared(*along_axes(block, notes), lambda trace: self._shown(trace, block.values))
+        return Prepared(
+            *along_axes(block, notes),
+            lambda trace: self._banded(self._shown(trace, block.values), block.level),
+        )
+
+    def _banded(self, trace: Trace, level: float) -> Trace:
+        """A speed is the length of a normal vector, and so has Rice's distribution."""
+        if not (level and len(trace.mean) and self._channels > SPEED):
+            return trace
+        shares, speed = tails(level), trace.mean.shape[1] + SPEED
+        mean = np.hstack((trace.mean, trace.expected))[..., None]
+        std = np.hstack((trace.std, trace.expected_std))[..., None]
+        bands = mean + std * special.ndtri(shares)
+        slow = (mean[:, speed] < _FAST * std[:, speed])[:, 0]
+        ratio, unit = mean[slow, speed] / std[slow, speed], std[slow, speed]
+        bands[:, speed] = np.hypot(bands[:, speed], std[:, speed])
+        bands[slow, speed] = unit * np.sqrt(special.chndtrix(shares, 2, ratio**2))
+        return trace._replace(bands=bands)
 
     def _shown(self, trace: Trace, readings: Floats) -> Trace:
         if not len(trace.mean):
@@ -188,7 +209,7 @@ class Gps(Adapter):
         return Estimate(mean, np.sqrt(cov.diagonal()), cov, axes.log_likelihood, radius)
 
     def distribution(self, carry: Carry) -> list[Part]:
-        ((_, axes),), (mean, std, _, _, radius, _) = self.normals(carry), self.describe(carry)
+        axes, (mean, std, _, _, radius, _) = self.normal(carry), self.describe(carry)
         if radius.item() > _FLAT * np.hypot(axes.mean[0], axes.mean[2]):
             source = Normal.of(np.nan_to_num(axes.mean), axes.root)
             return [Part(Warped(source, _states, ~np.isnan(std)))]

@@ -59,5 +59,5 @@ class Seasonal(Adapter):
         return estimate
 
     def distribution(self, carry: Carry) -> list[Part]:
-        ((_, states),) = self.normals(carry)
+        states = self.normal(carry)
         return [Part(Normal.of(states.mean + 0 * self.describe(carry).std, states.root))]

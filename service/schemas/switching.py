@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from estimators.filters.linear_model import Labels
-from estimators.filters.nonlinear.confined import Confined
 from estimators.filters.protocol import Filter
 from estimators.filters.switching.bank import Gaussian
 from estimators.filters.switching.filter import SwitchingFilter, SwitchingModel
@@ -193,7 +192,7 @@ class Switching(Spec):
                 mode.check(settings)
 
     def core(self) -> Filter:
-        names, modes = self.names(), {}
+        names, modes, first = self.names(), {}, next(iter(self.modes.values()))
         for name, mode in self._members().items():
             with _in_mode(name):
                 modes[name] = cast(Gaussian, mode.unheld()), mode.names().states
@@ -207,11 +206,9 @@ class Switching(Spec):
             self.discrete,
             self.outlier_z,
             np.array([name in angles for name in names.states + names.channels]),
+            ends(cast(Nonlinear, first).bounds, names.states) if names.intervals else None,
         )
-        if not names.intervals:
-            return SwitchingFilter(model)
-        bounds = ends(cast(Nonlinear, next(iter(self.modes.values()))).bounds, names.states)
-        return Confined(SwitchingFilter(model), bounds, model.angles[: len(names.states)])
+        return SwitchingFilter(model)
 
     def remedies(self) -> Remedies:
         return REMEDIES

@@ -26,26 +26,18 @@ class Confined(Adapter):
             mean[..., i] -= 2 * np.pi * np.rint(mean[..., i] / (2 * np.pi))
         return mean
 
-    def _moments(self, mean: Floats, std: Floats, cov: Floats) -> tuple[Floats, Floats, Floats]:
-        mean, new = truncated.moments(mean, std, self._bounds)
-        if len(cov):
-            shrink = np.divide(new, std, out=np.ones_like(std), where=std > 0)
-            cov = cov * shrink[..., None] * shrink[..., None, :]
-        return mean, new, cov
-
     def describe(self, carry: Carry) -> Estimate:
         estimate = self.inner.describe(carry)
         mean, std = self._wrapped(estimate.mean), estimate.std
         if not self._bounded:
             return estimate
         interval = truncated.interval(mean, std, self._bounds, LEVEL)
-        return Estimate(*self._moments(mean, std, estimate.cov), *estimate[3:5], interval)
+        return Estimate(
+            *truncated.estimate(mean, std, estimate.cov, self._bounds), *estimate[3:5], interval
+        )
 
     def distribution(self, carry: Carry) -> list[Part]:
-        return [
-            part._replace(states=states.wrapping(self._turns)._replace(bounds=self._bounds))
-            for part, states in self.normals(carry)
-        ]
+        return [Part(self.normal(carry).wrapping(self._turns)._replace(bounds=self._bounds))]
 
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
         def finish(trace: Trace) -> Trace:
@@ -56,13 +48,11 @@ class Confined(Adapter):
                 return trace
             if block.level:
                 states = truncated.interval(mean, trace.std, self._bounds, block.level)
-                readings = (
-                    bands[:, len(self._bounds[0]) :]
-                    if len(bands)
-                    else truncated.interval(trace.expected, trace.expected_std, _FREE, block.level)
+                readings = truncated.interval(
+                    trace.expected, trace.expected_std, _FREE, block.level
                 )
                 bands = np.concatenate((states, readings), axis=1)
-            mean, std, cov = self._moments(mean, trace.std, trace.cov)
+            mean, std, cov = truncated.estimate(mean, trace.std, trace.cov, self._bounds)
             return trace._replace(mean=mean, std=std, cov=cov, bands=bands)
 
         return Prepared(block, notes, finish)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from estimators.arrays import Floats
 from estimators.covariance import covariance_root
@@ -44,6 +44,9 @@ from estimators.filters.traces import new_trace
 from estimators.lanes import LANES
 from estimators.quantiles import tails
 
+# A band's end that fewer points than this lie beyond is found without drawing the sensor's noise.
+_FEW = 20
+
 
 def _quantiles(values: Floats, weights: Floats, level: float, around: Floats) -> Floats:
     """By row of values, the ends of a central interval. An angle's lie `around` its mean."""
@@ -57,6 +60,22 @@ def _quantiles(values: Floats, weights: Floats, level: float, around: Floats) ->
             shares = summed[-1] * tails(level)
             ends[place] = row[order[summed.searchsorted(shares)]]
     return ends
+
+
+def _blurred_band(values: Floats, weights: Floats, std: float, level: float) -> list[float]:
+    """The ends of a central interval, for weighted values with normal noise added."""
+    usable, tail = np.isfinite(values) & (weights > 0), (1 - level) / 2
+    weights, reach = weights[usable] / weights[usable].sum(), float(special.ndtri(tail))
+
+    def lowest(centres: Floats) -> float:
+        def excess(z: float) -> float:
+            return float(special.ndtr(z - spaced) @ weights) - tail
+
+        spaced = (centres - centres.min()) / std
+        found = optimize.brentq(excess, reach - 1, 2 * spaced.max() + 1, xtol=1e-9, disp=False)
+        return float(centres.min() + std * found)
+
+    return [lowest(values[usable]), -lowest(-values[usable])]
 
 
 class ParticleFilter:
@@ -155,7 +174,15 @@ class ParticleFilter:
         values = np.vstack((cloud.points, readings + stds[:, None] * self._normals))
         angles = np.append(equations.turning, equations.turning_channels)
         around = np.where(angles, np.append(trace.mean, trace.expected), np.nan)
-        return _quantiles(values, np.exp(cloud.logs), row.level, around)
+        bands = _quantiles(values, weights := np.exp(cloud.logs), row.level, around)
+        if cloud.tally[EFFECTIVE] * (1 - row.level) / 2 < _FEW:
+            # Noise that is lost in the spread of the points would add nothing.
+            noisy = (stds > 1e-9 * trace.expected_std[0]) & ~equations.turning_channels
+            for j in np.flatnonzero(noisy).tolist():
+                bands[len(cloud.points) + j] = _blurred_band(
+                    readings[j], weights, stds[j], row.level
+                )
+        return bands
 
     @cached_property
     def _normals(self) -> Floats:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from estimators import truncated
 from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.protocol import Carry, Filter
 from estimators.filters.switching.interaction import mix
@@ -70,7 +71,9 @@ class Layout:
         modes: Sequence[tuple[Gaussian, Sequence[str]]],
         states: Sequence[str],
         angles: Flags,
+        bounds: Floats | None,
     ) -> None:
+        self._bounds = bounds
         k, n = len(modes), len(states)
         known = {name: place for place, name in enumerate(states)}
         self.modes: list[Mode] = []
@@ -100,6 +103,25 @@ class Layout:
             logs, means, stds, np.ones(means.shape[1:], np.bool_), self.channel_angles, level
         )
 
+    def _side_by_side(self, estimates: Sequence[Sequence[Floats]]) -> Floats:
+        """The means and then the standard deviations, by row, state and mode."""
+        found = np.zeros((2, len(estimates[0][0]), *self.held.shape))
+        for j, (mode, own) in enumerate(zip(self.modes, estimates, strict=True)):
+            found[:, :, mode.shown, j] = own[:2]
+        return found
+
+    def _bands(
+        self, logs: Floats, estimates: Sequence[Sequence[Floats]], bounds: Floats, level: float
+    ) -> Floats:
+        """Of modes that are each cut to the bounds. Every mode has the states that have any."""
+        means, stds = self._side_by_side(estimates)
+        rows, states = np.nonzero(truncated.is_near(means, stds, bounds[..., None]).any(axis=2))
+        terms = np.exp(logs[rows]), means[rows, states], stds[rows, states]
+        bands = _mixed(logs, means, stds, self.held, self.angles, level).bands
+        if len(rows):
+            bands[rows, states] = truncated.mixed_interval(*terms, bounds[:, states, None], level)
+        return bands
+
     def states(
         self, logs: Floats, estimates: Sequence[Sequence[Floats]], level: float
     ) -> tuple[Mixture, Floats]:
@@ -108,11 +130,16 @@ class Layout:
         Between two states, a mode counts by the geometric mean of its weights in each, which keeps
         the covariance valid when they belong to different modes.
         """
-        rows, (n, k) = len(logs), self.held.shape
-        apart, shares = np.zeros((2, rows, n, k))
-        for j, (mode, (mean, std, _)) in enumerate(zip(self.modes, estimates, strict=True)):
-            apart[:, mode.shown, j], shares[:, mode.shown, j] = mean, std
-        mixture = _mixed(logs, apart, shares, self.held, self.angles, level)
+        n, bands = len(self.held), None
+        if (bounds := self._bounds) is not None:
+            bands = self._bands(logs, estimates, bounds, level) if level else None
+            estimates = [
+                truncated.estimate(mean, std, cov, bounds[:, mode.shown])
+                for mode, (mean, std, cov) in zip(self.modes, estimates, strict=True)
+            ]
+        apart, shares = self._side_by_side(estimates)
+        mixture = _mixed(logs, apart, shares, self.held, self.angles, level * (bands is None))
+        mixture = mixture if bands is None else mixture._replace(bands=bands)
         cov = np.zeros((len(estimates[0][2]), n, n))
         if len(cov):
             with np.errstate(all="ignore"):

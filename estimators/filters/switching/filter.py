@@ -13,6 +13,7 @@ from estimators.decisions.distributions import Normal, Part
 from estimators.filters.kalman.sensing import AGREEMENT
 from estimators.filters.linear_model import Labels
 from estimators.filters.protocol import (
+    LEVEL,
     NEVER,
     TIME,
     Block,
@@ -49,6 +50,7 @@ class SwitchingModel(NamedTuple):
     discrete: bool
     outlier_z: float
     angles: Flags  # by state and after those by channel, which ones wrap
+    bounds: Floats | None  # a row of lows and one of highs, to which each mode is cut
 
 
 def _inputs_by_instant(block: Block) -> Floats:
@@ -74,7 +76,7 @@ class SwitchingFilter:
     def __init__(self, model: SwitchingModel) -> None:
         self._model, labels, self._k = model, model.labels, len(model.modes)
         modes = [(own.whole(), states) for own, states in model.modes.values()]
-        self._layout = Layout(modes, labels.states, model.angles)
+        self._layout = Layout(modes, labels.states, model.angles, model.bounds)
         self._modes = self._layout.modes
         self._chain = Chain(model.transition, None if model.discrete else flow_of(model.transition))
         with np.errstate(divide="ignore"):
@@ -203,8 +205,10 @@ class SwitchingFilter:
             [part[None] for part in mode.filter.describe(own)[:3]]
             for mode, own in zip(self._modes, self._carries(carry), strict=True)
         ]
-        (mean, std, _), cov = self._layout.states(logs, estimates, 0.0)
-        return Estimate(mean[0], std[0], cov[0], carry.numbers.item(self._k), np.exp(logs[0]))
+        level = 0.0 if self._model.bounds is None else LEVEL
+        (mean, std, bands), cov = self._layout.states(logs, estimates, level)
+        found = Estimate(mean[0], std[0], cov[0], carry.numbers.item(self._k), np.exp(logs[0]))
+        return found._replace(interval=bands[0]) if level else found
 
     def distribution(self, carry: Carry) -> list[Part]:
         held, parts = self._layout.held, []
@@ -214,6 +218,8 @@ class SwitchingFilter:
             mean, root = np.full(len(held), np.nan), np.zeros((len(shown.root), len(held)))
             mean[mode.shown], root[:, mode.shown] = shown.mean, shown.root
             states = Normal.of(mean, root).wrapping(turns)
+            if self._model.bounds is not None:
+                states = states._replace(bounds=self._model.bounds)
             parts.append(Part(states, math.exp(carry.numbers[j]), j, held[:, j]))
         return parts
 
