@@ -69,6 +69,13 @@ def test_the_first_match_wins(client):
     assert list(found["probabilities"].values()) == close(expected)
 
 
+def test_hundreds_of_curved_conditions_stay_exact(client):
+    believing(client, [0], [[1]])
+    found = ok(ask(client, {f"c{k}": f"abs(x) < {k}/10" for k in range(300)} | {"rest": "else"}))
+    assert found["exact"]
+    assert found["probabilities"]["c299"] == close(2 * between(29.8, 29.9))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_bands_of_a_weighted_sum_are_exact(client, seed):
     rng = np.random.default_rng(seed)

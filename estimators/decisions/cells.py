@@ -5,7 +5,7 @@ so one point labels it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -20,20 +20,27 @@ from estimators.formulas.tape import Op
 
 # The most numbers that are worked out at once, for cells or in a search for cuts.
 _MOST_NUMBERS = 4_000_000
+# However many the classes, so many cells are allowed.
+_ENOUGH_CELLS = 8192
 _FAR = np.geomspace(REACH, 1e300, 1024)
 _GRID = np.concatenate((-_FAR, np.linspace(-REACH, REACH, 4097), _FAR))
-_PIECES = 32
+# Comparisons are searched so many at a time. A span with a change is cut into so many pieces.
+_BATCH, _PIECES = 4, 32
 # A cell that is this narrow beside its place, and this improbable, is the work of rounding.
 _SLIVER, _SLIVER_MASS = 1e-12, 1e-9
 _TWO_SIDED = (Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL, Op.MIN, Op.MAX)
 
 
+class _Search(NamedTuple):
+    signs: Program  # comparisons change only where one of these does
+    phases: Program  # the angles of whatever repeats
+
+
 class _Watch(NamedTuple):
     """What shows where one line's comparisons change."""
 
-    cuts: Floats  # those that have a closed form
-    signs: Program | None  # the others are where one of these changes sign
-    phases: Program | None  # the angles of whatever repeats
+    cuts: list[float]  # those that have a closed form
+    searches: list[_Search]
 
 
 def _straight_cut(graph: Graph, test: int) -> float | None:
@@ -48,13 +55,9 @@ def _straight_cut(graph: Graph, test: int) -> float | None:
     return None
 
 
-def _watch(conditions: Conditions, line: int, tests: list[int]) -> _Watch:
+def _search(conditions: Conditions, line: int, tests: list[int]) -> _Search:
     """Between changes in the sign of any step or of its slope, each step is monotone and smooth."""
-    cuts = {test: _straight_cut(conditions.graph, test) for test in tests}
-    straight = np.array([cut for cut in cuts.values() if cut is not None])
-    graph, curved = conditions.excerpt([test for test in tests if cuts[test] is None])
-    if not curved:
-        return _Watch(straight, None, None)
+    graph, curved = conditions.excerpt(tests)
     watched, phases = [], []
     for node in graph.behind(curved):
         op, operands = graph.made_of(node)
@@ -69,7 +72,15 @@ def _watch(conditions: Conditions, line: int, tests: list[int]) -> _Watch:
             watched.append(graph.step(Op.SIN, phases[-1]))
     slopes = graph.tangents(watched, {line: graph.constant(1)})
     signs = [graph.step(Op.SIGN, node) for node in {*watched, *slopes}]
-    return _Watch(straight, graph.program(signs), graph.program(phases))
+    return _Search(graph.program(signs), graph.program(phases))
+
+
+def _watch(conditions: Conditions, line: int, tests: list[int]) -> _Watch:
+    cuts = {test: _straight_cut(conditions.graph, test) for test in tests}
+    curved = [test for test in tests if cuts[test] is None]
+    batches = (curved[start : start + _BATCH] for start in range(0, len(curved), _BATCH))
+    searches = [_search(conditions, line, batch) for batch in batches]
+    return _Watch([cut for cut in cuts.values() if cut is not None], searches)
 
 
 @lru_cache(maxsize=64)
@@ -115,35 +126,48 @@ def _searched(signs: Program, phases: Program, scalar: Scalar, lines: int) -> Fl
     return None if ranks.size else np.concatenate(cuts)
 
 
-def _edges(watch: _Watch, scalar: Scalar, lines: int) -> Floats | None:
-    cuts = watch.cuts
-    if watch.signs is not None and watch.phases is not None and scalar.low < scalar.high:
-        if (more := _searched(watch.signs, watch.phases, scalar, lines)) is None:
+def _edges(watch: _Watch, scalar: Scalar, lines: int, check: Callable[[], None]) -> Floats | None:
+    cuts = set(watch.cuts)
+    for search in watch.searches if scalar.low < scalar.high else ():
+        check()
+        if (more := _searched(*search, scalar, lines)) is None:
             return None
-        cuts = np.append(cuts, more)
-    inside = {cut for cut in cuts.tolist() if scalar.low < cut < scalar.high}
+        cuts.update(more.tolist())
+    inside = (cut for cut in cuts if scalar.low < cut < scalar.high)
     return np.array([scalar.low, *sorted(inside), scalar.high])
 
 
-def exactly(conditions: Conditions, scalars: Sequence[Scalar]) -> Floats | None:
+def _products(masses: Iterable[Floats]) -> Floats:
+    """Of each cell, from those along each line. The last line runs fastest."""
+    return reduce(lambda found, own: (found[:, None] * own).ravel(), masses, np.ones(1))
+
+
+def _without_slivers(edges: Floats, masses: Floats, scalar: Scalar) -> Floats:
+    narrow = np.diff(edges) < _SLIVER * (abs(edges[1:]) + scalar.scale)
+    return np.where(narrow & (masses < _SLIVER_MASS), 0.0, masses)
+
+
+def exactly(
+    conditions: Conditions, scalars: Sequence[Scalar], check: Callable[[], None]
+) -> Floats | None:
     """The probability of each label, given each line's distribution. None if it takes sampling."""
     if (watches := _watches(conditions)) is None:
         return None
-    middles, masses, slivers = [], [], []
-    room = _MOST_NUMBERS // max(len(conditions.roots), len(scalars))
+    cuts, middles, masses = [], [], []
+    room = max(_MOST_NUMBERS // max(len(conditions.roots), len(scalars)), _ENOUGH_CELLS)
     for watch, scalar in zip(watches, scalars, strict=True):
-        edges = _edges(watch, scalar, len(scalars))
+        edges = _edges(watch, scalar, len(scalars), check)
         if edges is None or not (room := room // (len(edges) - 1)):
             return None
-        own, middle = scalar.masses(edges), edges[:-1] / 2 + edges[1:] / 2
-        narrow = edges[1:] - edges[:-1] < _SLIVER * (abs(middle) + scalar.scale)
-        masses.append(own := own / own.sum())
-        middles.append(middle)
-        slivers.append(narrow & (own < _SLIVER_MASS))
-    points = np.empty((1, 0))
-    for middle in middles:
-        points = np.column_stack((points.repeat(len(middle), 0), np.tile(middle, len(points))))
-    labels, mass = conditions.labels(points), reduce(np.multiply.outer, masses, np.ones(1)).ravel()
+        cuts.append(edges)
+        middles.append(edges[:-1] / 2 + edges[1:] / 2)
+        masses.append((own := scalar.masses(edges)) / own.sum())
+    points = np.empty((math.prod(map(len, middles)), len(middles)))
+    before = 1
+    for line, middle in enumerate(middles):
+        points.reshape(before, len(middle), -1, len(middles))[..., line] = middle[:, None]
+        before *= len(middle)
+    labels, mass = conditions.labels(points), _products(masses)
     if (unplaced := labels >= len(conditions.roots) - 1).any():
-        mass[unplaced & reduce(np.logical_or.outer, slivers, np.zeros(1, np.bool_)).ravel()] = 0.0
+        mass[unplaced] = _products(map(_without_slivers, cuts, masses, scalars))[unplaced]
     return np.bincount(labels, mass, conditions.label_count).astype(np.float64)

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from estimators.arrays import Flags
+from estimators.arrays import Flags, Floats
 from estimators.decisions.cells import exactly
-from estimators.decisions.distributions import Cloud, Normal, Part
+from estimators.decisions.distributions import Cloud, Continuous, Normal, Part
 from estimators.decisions.risk import Rule, decide
 from estimators.decisions.sampling import Bracket, Survey, wilson
 from estimators.formulas.conditions import Conditions
@@ -20,6 +21,7 @@ _DRAWS = 2**14, 2**18
 _FLOOR = 1e-12
 _MOST_PARTS = 4096
 _POINTS_AT_ONCE = 4096
+_Term = tuple[Part, Conditions]
 
 
 class UndeterminedError(Exception):
@@ -36,7 +38,6 @@ class Chances(NamedTuple):
     labels: Bracket  # as `Conditions` numbers them
     exact: bool  # nothing was drawn
     doubtful: bool  # within the bracket, another action may be the best
-    particles: bool
     borrowed: list[tuple[int, Flags]]  # modes, and the states that they had to take from others
 
 
@@ -44,8 +45,6 @@ def in_doubt(bracket: Bracket, rule: Rule) -> bool:
     """Whether the action changes at any of the corners of the bracket that most favour another."""
     loss = rule.loss
     best, low, high = (own[: len(loss)] for own in bracket)
-    if (low == high).all():
-        return False
     action = decide(best[None], rule)[0].item()
     leader = min(action, loss.shape[1] - 1)
     leanings = [loss.T[leader] - loss.T]
@@ -78,7 +77,7 @@ def _completed(part: Part, lacking: Flags, parts: Sequence[Part]) -> Iterator[Pa
 
 def _counted(cloud: Cloud, conditions: Conditions, check: Callable[[], None]) -> Bracket:
     weights, shares = cloud.weights / cloud.weights.sum(), np.zeros(conditions.label_count)
-    used = conditions.lines.any(axis=0)
+    used = conditions.used
     for start in range(0, len(weights), _POINTS_AT_ONCE):
         check()
         some = slice(start, start + _POINTS_AT_ONCE)
@@ -99,6 +98,23 @@ def _priorities(rule: Rule) -> tuple[list[int], float]:
     return order, max(min(_FLOOR, 1e-4 * float(ratio)), 1e-300)
 
 
+def _sampled(
+    settled: Floats, terms: Sequence[_Term], rule: Rule, check: Callable[[], None]
+) -> tuple[Bracket, bool]:
+    """With the terms that are `settled`, and whether the action is still in doubt."""
+    urgent, floor = _priorities(rule)
+    surveys = [
+        (part.weight, Survey(own, cast(Continuous, part.states).sampler(own.lines), floor, check))
+        for part, own in terms
+    ]
+    for count in _DRAWS:
+        drawn = (weight * np.array(survey.bracket(count, urgent)) for weight, survey in surveys)
+        labels = Bracket(*sum(drawn, np.tile(settled, (3, 1))))
+        if not in_doubt(labels, rule):
+            return labels, False
+    return labels, True
+
+
 @np.errstate(all="ignore")
 def weigh(
     parts: Sequence[Part],
@@ -107,35 +123,32 @@ def weigh(
     check: Callable[[], None],
 ) -> Chances:
     """`in_mode` gives the conditions, one for each class. `check` raises when the time is up."""
-    parts, (urgent, floor) = [part for part in parts if part.weight > 0], _priorities(rule)
-    terms, borrowed = list[tuple[Part, Conditions]](), []
+    parts = [part for part in parts if part.weight > 0]
+    terms, borrowed = list[_Term](), list[tuple[int, Flags]]()
     for part in parts:
         check()
         conditions = in_mode(part.mode)
-        if part.held is not None and (lacking := conditions.lines.any(axis=0) & ~part.held).any():
+        if part.held is not None and (lacking := conditions.used & ~part.held).any():
             borrowed.append((part.mode or 0, lacking))
             terms += [(own, conditions) for own in _completed(part, lacking, parts)]
         else:
             terms.append((part, conditions))
-    unknown = [own.lines.any(axis=0) & ~part.states.known for part, own in terms]
-    if any(states.any() for states in unknown):
-        raise UndeterminedError(np.logical_or.reduce(unknown))
-    settled, surveys = np.zeros((3, terms[0][1].label_count)), []
-    for (states, weight, *_), conditions in terms:
+    unknown = reduce(np.logical_or, (own.used & ~part.states.known for part, own in terms))
+    if unknown.any():
+        raise UndeterminedError(unknown)
+    settled, unsettled = np.zeros(terms[0][1].label_count), list[_Term]()
+    for part, conditions in terms:
         check()
-        if isinstance(states, Cloud):
-            settled += weight * np.array(_counted(states, conditions, check))
-            continue
-        scalars = states.apart(conditions.lines) if len(conditions.lines) else []
-        found = None if scalars is None else exactly(conditions, scalars)
-        if found is None:
-            sampler = states.sampler(conditions.lines)
-            surveys.append((weight, Survey(conditions, sampler, floor, check)))
+        if isinstance(part.states, Cloud):
+            # A cloud is never one of several parts.
+            labels = _counted(part.states, conditions, check)
+            return Chances(labels, True, in_doubt(labels, rule), borrowed)
+        scalars = part.states.apart(conditions.lines) if len(conditions.lines) else []
+        if scalars is None or (found := exactly(conditions, scalars, check)) is None:
+            unsettled.append((part, conditions))
         else:
-            settled += weight * found
-    for count in _DRAWS:
-        drawn = (weight * np.array(survey.bracket(count, urgent)) for weight, survey in surveys)
-        labels = Bracket(*sum(drawn, settled))
-        if not ((doubtful := in_doubt(labels, rule)) and surveys):
-            break
-    return Chances(labels, not surveys, doubtful, isinstance(parts[0].states, Cloud), borrowed)
+            settled += part.weight * found
+    if not unsettled:
+        return Chances(Bracket(settled, settled, settled), True, False, borrowed)
+    labels, doubtful = _sampled(settled, unsettled, rule, check)
+    return Chances(labels, False, doubtful, borrowed)

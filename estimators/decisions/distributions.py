@@ -100,8 +100,8 @@ class Normal(NamedTuple):
 
     def _bent(self, lines: Floats) -> Flags:
         """The states in these lines that can reach a bound, or half a turn."""
-        low, high = np.clip(self.bounds, -self.turns / 2, self.turns / 2)
-        room = np.minimum(self.mean - low, high - self.mean)
+        room = np.minimum(self.mean - self.bounds[0], self.bounds[1] - self.mean)
+        room = np.minimum(room, self.turns / 2 - abs(self.mean))
         return np.asarray(lines.any(axis=0) & (room < REACH * _sizes(self.root)))
 
     def _centres(self, lines: Floats) -> Floats:

@@ -90,7 +90,8 @@ class Survey:
         for label in [k for k in urgent if k in possible and hits[k] < _FEW][:_MOST_SOUGHT]:
             own = self._rare(label, count)
             if not hits[label] or (own[0] > 0 and own[2] - own[1] < high[label] - low[label]):
-                best[label], low[label], high[label], common[label] = *own, False
+                best[label], low[label], common[label] = own[0], own[1], False
+                high[label] = min(high[label], own[2])
         best[common] *= (1 - best[~common].sum()) / best[common].sum()
         return Bracket(best, np.minimum(low, best), np.maximum(high, best))
 

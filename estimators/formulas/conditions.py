@@ -136,6 +136,7 @@ class Conditions:
             roots.append(roots[-1] if settled else folder.add(tape))
         used = [node for node in loose.behind(roots) if node < room]
         self.lines: Floats = np.reshape([folder.lines[k] for k in used], (len(used), len(states)))
+        self.used = np.asarray(self.lines.any(axis=0), np.bool_)  # by state
         self.graph = Graph(len(used))
         self.roots = self.graph.copied(loose, roots, {node: k for k, node in enumerate(used)})
         self.roots.append(self.graph.constant(1))

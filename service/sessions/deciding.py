@@ -95,7 +95,7 @@ def _doubts(chances: Chances, policy: Policy, names: Names) -> Iterator[str]:
         place = int(((high - low) * np.ptp(policy.rule.loss, axis=1)).argmax())
         cause, remedy = (
             ("The particles are too few", 'Give the model more particles, or "method":"ukf".')
-            if chances.particles
+            if chances.exact
             else ("Sampling was not enough", "A condition on one weighted sum of states is exact.")
         )
         yield (
