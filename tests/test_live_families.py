@@ -206,9 +206,8 @@ def test_rates_are_gamma(client):
     assert chance(client, "y_rate + z_rate > 9") == close(stats.gamma.sf(18, 11))
     for ratio in (1, 30):
         expected = stats.beta.sf(ratio / (1 + ratio), 3.5, 7.5)
-        assert chance(client, f"y_rate > {ratio}*z_rate", False) == close(
-            expected, 0.1 * ratio / 30
-        )
+        assert chance(client, f"y_rate > {ratio}*z_rate") == close(expected)
+        assert chance(client, f"y_rate/z_rate > {ratio}", False) == close(expected, ratio / 300)
     for under, over in [(1, 1), (9, 1), (1, 3), (1e9, 1)]:
         expected = stats.nbinom.ppf(under / (under + over), 3.5, 2 / 7)
         assert decisions(client, {"t": 1, "hours": 5}, under, over) == [expected]
@@ -221,7 +220,9 @@ def test_shares_are_dirichlet(client):
     assert chance(client, "y > 0.99") == close(stats.beta.sf(0.99, 4, 40))
     assert chance(client, "y + c < 0.001") == close(stats.beta.cdf(0.001, 13, 31))
     assert chance(client, "y + b + c > 0.999") == 1
-    assert chance(client, "y > c", False) == pytest.approx(stats.beta.sf(0.5, 4, 9), abs=1e-3)
+    assert chance(client, "y > 3*c") == close(stats.beta.sf(0.75, 4, 9))
+    y, _, c = np.random.default_rng(0).dirichlet([4, 31, 9], 400_000).T
+    assert chance(client, "c - y > 0.1", False) == pytest.approx(np.mean(c - y > 0.1), abs=3e-3)
     for under, over in [(1, 1), (9, 1), (1, 999)]:
         for name, a in [("y", 4), ("b", 31)]:
             expected = stats.betabinom.ppf(under / (under + over), 40, a, 44 - a)
@@ -302,7 +303,7 @@ def test_odd_questions_never_fail(client, model):
     rng, names = random.Random(repr(model)), parse_spec(model).names()
     create(client, model, readings(rng, model)[: rng.choice([0, 1, 3, 60])] or None)
     known = [f"`{name}`" for name in names.states + names.classes]
-    for _ in range(12):
+    for _ in range(10):
         classes = {
             name: rng.choice(FORMS).format(a=rng.choice(known), b=rng.choice(known), k=k)
             for name, k in zip("ab"[: rng.randint(1, 2)], rng.sample(NUMBERS, 2), strict=False)

@@ -159,9 +159,11 @@ def exactly(
         edges = _edges(watch, scalar, len(scalars), check)
         if edges is None or not (room := room // (len(edges) - 1)):
             return None
+        if (own := scalar.masses(edges)) is None:
+            return None
         cuts.append(edges)
         middles.append(edges[:-1] / 2 + edges[1:] / 2)
-        masses.append((own := scalar.masses(edges)) / own.sum())
+        masses.append(own / own.sum())
     points = np.empty((math.prod(map(len, middles)), len(middles)))
     before = 1
     for line, middle in enumerate(middles):

@@ -190,10 +190,13 @@ class Gammas(NamedTuple):
             return None
         found = []
         for line in lines:
-            scales = (line * self.scales)[line != 0]
-            if np.ptp(scales) > _ROUNDING * scales.max():
+            sides = [side for side in (line > 0, line < 0) if side.any()]
+            scales = [abs(line * self.scales)[side] for side in sides]
+            if any(np.ptp(own) > _ROUNDING * own.max() for own in scales):
                 return None
-            found.append(scalars.gamma(float(self.shapes[line != 0].sum()), scales.item(0)))
+            # Gamma numbers of one scale add up to another.
+            terms = *(self.shapes[side].sum() for side in sides), *(own[0] for own in scales)
+            found.append((scalars.gamma if len(sides) == 1 else scalars.contest)(*terms))
         return found
 
     def sampler(self, lines: Floats) -> Sampler:
@@ -219,6 +222,8 @@ class Shares(NamedTuple):
         weights, counts = self._pooled(lines)
         if len(counts) == 1:
             return [scalars.point(value) for value in weights[0].tolist()]
+        if len(lines) == 1 and np.sign(weights[:, 0]).tolist() == [-1, 0, 1]:
+            return [scalars.contest(counts[2], counts[0], weights.item(2), -weights.item(0))]
         if weights.shape != (2, 1):
             return None
         return [scalars.beta(counts.item(1), counts.item(0), weights.item(0), weights.item(1))]

@@ -24,8 +24,9 @@ class Scalar(NamedTuple):
     high: float
     centre: float
     scale: float
-    # Between rising edges that run from `low` to `high`, but for a common factor.
-    masses: Callable[[Floats], Floats]
+    # Between rising edges that run from `low` to `high`, but for a common factor. None if
+    # these edges have no closed form.
+    masses: Callable[[Floats], Floats | None]
 
 
 def point(value: float) -> Scalar:
@@ -108,6 +109,18 @@ def beta(a: float, b: float, low: float, high: float) -> Scalar:
     std = math.sqrt(share * b / (a + b) / (a + b + 1))
     masses = partial(_by_tails, *tails, low, width)
     return Scalar(low, high, low + width * share, width * std, masses)
+
+
+def contest(a: float, b: float, weight: float, against: float) -> Scalar:
+    """weight·A − against·B, for standard gamma numbers. Only its sign has a closed form."""
+
+    def masses(edges: Floats) -> Floats | None:
+        if edges[1:-1].tolist() != [0.0]:
+            return None
+        shares = np.array([against, weight]) / (weight + against)
+        return np.asarray(special.betainc([a, b], [b, a], shares), np.float64)
+
+    return Scalar(-1e300, 1e300, 0.0, weight * math.sqrt(a) + against * math.sqrt(b), masses)
 
 
 def student(centre: float, scale: float, freedom: float) -> Scalar:
