@@ -1,7 +1,8 @@
 """Least squares by orthogonal factors, with the directions that the rows leave open."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,15 @@ def finite(numbers: Floats) -> Floats:
     if not np.isfinite(numbers).all():
         raise Unfittable(_OVERFLOW)
     return numbers
+
+
+@contextmanager
+def in_range() -> Iterator[None]:
+    """Python's own floats, and LAPACK, raise where NumPy would give infinity."""
+    try:
+        yield
+    except (OverflowError, ZeroDivisionError, np.linalg.LinAlgError) as error:
+        raise Unfittable(_OVERFLOW) from error
 
 
 def triangle(blocks: Iterable[Floats], width: int) -> Floats:

@@ -24,7 +24,7 @@ from estimators.fits.posterior.priors import Noise, Prior
 from estimators.fits.posterior.target import Survey, Target
 from estimators.fits.posterior.weights import Weights
 from estimators.fits.sample import NOTHING, Unfittable, pieces
-from estimators.fits.squares import Goodness, rounding, solve
+from estimators.fits.squares import Goodness, in_range, rounding, solve
 
 Method = Literal["laplace", "mcmc", "importance", "variational"]
 _CLEAR = 4.0  # standard deviations from its bounds, for a parameter to keep its own units
@@ -208,6 +208,7 @@ def _improper(misfit: Misfit, lost: Flags) -> Unfittable:
     )
 
 
+@in_range()
 def posterior(
     misfit: Misfit, priors: Sequence[Prior], noise: Noise, method: Method, effort: Effort
 ) -> FormulaPosterior:

@@ -19,7 +19,7 @@ from estimators.fits.posterior.mixing import until_mixed
 from estimators.fits.posterior.priors import Noise
 from estimators.fits.reduced import Reduced
 from estimators.fits.sample import SLICE, Check, Unfittable, pieces
-from estimators.fits.squares import EPSILON, Solution, finite, solve, triangle
+from estimators.fits.squares import EPSILON, Solution, finite, in_range, solve, triangle
 
 _WARM_UP, _ROUNDS, _ROUND = 100, 30, 16  # steps; and for the scale, rounds of so many steps
 _LEAST_WIDTH = 3.0  # of a learned prior, in a lone term's standard errors, over √terms
@@ -138,6 +138,7 @@ def _axes(reduced: Reduced, scales: Floats | None, intercept: bool) -> tuple[Flo
     return axes, seen <= reduced.blur @ abs(axes)
 
 
+@in_range()
 def fit(
     reduced: Reduced,
     shape: float,

@@ -51,10 +51,10 @@ def _summits(
     At each, parameters that enter linearly take their best values.
     """
     linear = misfit.formula.linear
-    if not (count := np.count_nonzero(spread := ~linear & ~flat)):
+    if not (count := int(np.sum(spread := ~linear & ~flat))):
         return np.empty((0, len(flat)))
-    wanted = min(max(round(0.05 / target.seconds), _FEWEST), _FROM_PRIOR, 512 * 4 ** (count - 1))
-    shares = np.full((2 ** int(np.log2(wanted)), len(flat)), 0.5)
+    wanted = min(max(0.05 / target.seconds, _FEWEST), _FROM_PRIOR if count > 2 else 512 * count**2)
+    shares = np.full((2 ** int(math.log2(wanted)), len(flat)), 0.5)
     shares[:, spread] = qmc.Sobol(count, rng=0).random(len(shares)) + 2.0**-31
     # The rows may favour values far out in a prior's tails.
     tailed = [prior.law != Law.FLAT for prior in priors]
