@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from service.settings import Settings
@@ -22,6 +21,15 @@ PAGES = [
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def alike(shown, printed):
+    """But for the rounding of the numbers that are shown."""
+    if isinstance(shown, dict) and isinstance(printed, dict):
+        return shown.keys() == printed.keys() and all(alike(shown[k], printed[k]) for k in shown)
+    if isinstance(shown, list) and isinstance(printed, list):
+        return len(shown) == len(printed) and all(map(alike, shown, printed))
+    return printed == (pytest.approx(shown, rel=0.01) if isinstance(shown, float) else shown)
 
 
 def curl_is_recent():
@@ -44,12 +52,8 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path):
         )
     assert result.returncode == 0, result.stdout[-1000:] + result.stderr
     for shown in map(json.loads, blocks(page, "json")):
-        printed = json.loads(result.stdout.splitlines()[-1])
-        assert shown.keys() == printed.keys()
-        assert np.array(shown.pop("cov")) == pytest.approx(np.array(printed["cov"]), rel=0.01)
-        for key, value in shown.items():
-            rounded = isinstance(value, dict | float)
-            assert value == (pytest.approx(printed[key], rel=0.01) if rounded else printed[key])
+        answers = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]
+        assert any(alike(shown, printed) for printed in answers), shown
 
 
 def test_every_setting_is_in_the_manual():

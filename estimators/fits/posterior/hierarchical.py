@@ -81,7 +81,7 @@ def _likeliest(squares: Floats, shape: float, floor: float) -> float:
     def slope(log: float) -> float:
         return float(np.mean(squares / (squares + math.exp(log)))) - 1 / (2 * shape + 1)
 
-    return floor if slope(floor) <= 0 else optimize.brentq(slope, floor, 700, xtol=0.01)
+    return optimize.brentq(slope, floor, 700, xtol=0.01) if slope(floor) > 0 > slope(700) else floor
 
 
 def _learned(model: Shrinkage, start: float, check: Check) -> Shrinkage:
@@ -94,8 +94,8 @@ def _learned(model: Shrinkage, start: float, check: Check) -> Shrinkage:
     for _ in range(_ROUNDS):
         model = model._replace(scales=units * math.exp(logs[-1]))
         trail = _run(model, rng, c, _ROUND, 1, check)
-        squares = trail[:, :-2] ** 2 / (2 * units)
-        floor = math.log(model.shape * _LEAST_WIDTH**2 * trail[:, -1].mean() / len(c))
+        squares = finite(trail[:, :-2] ** 2 / (2 * units))
+        floor = math.log(model.shape * _LEAST_WIDTH**2 * max(trail[:, -1].mean(), 1e-280) / len(c))
 
         logs.append(_likeliest(squares, model.shape, floor))
     return model._replace(scales=units * math.exp(np.mean(logs[-_ROUNDS // 2 :])))
