@@ -33,6 +33,19 @@ def folds(rows: int, count: int, split: Split, seed: int = 0) -> Iterator[Fold]:
         yield np.delete(np.arange(rows), held), held
 
 
+def stratified(labels: Ints, count: int, split: Split, seed: int) -> Iterator[Fold]:
+    """Folds that each hold their share of every label: at random, or else as a run of its rows.
+
+    There are no more folds than rows.
+    """
+    order, count = _order(len(labels), split, seed), min(count, len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    dealt, places = np.arange(len(labels)) % count, np.empty(len(labels), np.int64)
+    places[order] = np.sort(labels[order] * count + dealt) % count
+    for place in range(count):
+        yield np.flatnonzero(places != place), np.flatnonzero(places == place)
+
+
 def holdout(rows: int, fraction: float, split: Split, seed: int) -> Iterator[Fold]:
     """Unless they are shuffled, the last rows are held out."""
     if rows < 2:

@@ -100,7 +100,14 @@ def _sharpened(found: Any, z: Floats, scaling: Scaling) -> Any:
 
 
 def fit(
-    x: Floats, components: int, shape: Shape, scale: bool, starts: int, seed: int, check: Check
+    x: Floats,
+    components: int,
+    shape: Shape,
+    scale: bool,
+    starts: int,
+    seed: int,
+    check: Check,
+    tolerance: float = _TOLERANCE,
 ) -> Mixture:
     """The likeliest of the starts, among those with the fewest collapsed components."""
     scaling = Scaling.centring(x, scale)
@@ -120,7 +127,7 @@ def fit(
         return GaussianMixture(
             components,
             covariance_type=shape,
-            tol=_TOLERANCE,
+            tol=tolerance,
             reg_covar=FLOOR,
             max_iter=ITERATIONS,
             random_state=random,

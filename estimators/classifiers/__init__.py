@@ -1,0 +1,1 @@
+"""From labelled rows to the probability of each class."""
