@@ -2,34 +2,35 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import orjson
 
 from estimators.arrays import Floats
-from estimators.fits.folds import HELD_OUT_FOLDS, held_out_variances
-from estimators.fits.sample import NOTHING, Sample, Unfittable
+from estimators.fits.folds import held_out_variances
+from estimators.fits.sample import NOTHING, Check, Sample, Unfittable
 from service.errors import Invalid, listed, shown
 from service.fits import selection
 from service.fits.packing import Fitted, pack
 from service.fits.samples import only, sampled, std_columns
-from service.schemas.fits.plan import Plan, parse_plan
+from service.schemas.fits.plan import Plan
 from service.schemas.fits.spec import FitSpec, Report
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
+from service.settings import Settings
 from service.tables.formats import Upload, session_named, table_from_json, taken_data
+from service.tables.labels import Choice
 from service.tables.numbers import Numbers, read_table
 from service.tables.table import Table
+
+Draft = TypeVar("Draft")
 
 
 def _seconds(plan: Plan, rows: int) -> float:
     candidates, select = plan
-    last = max(
-        spec.seconds(rows) * (1 if spec.has_variance else 1 + HELD_OUT_FOLDS)
-        for _, spec in candidates
-    )
+    last = max(spec.seconds(rows) * (1 + spec.refits(rows)) for _, spec in candidates)
     scoring = 0.0 if select is None else selection.seconds(candidates, select, rows)
     return (last + scoring) * max(len(candidates[0].spec.targets), 1)
 
@@ -38,15 +39,18 @@ class Job(NamedTuple):
     plan: Plan
     numbers: Numbers
     seconds: float  # roughly
+    findings: tuple[str, ...] = ()  # on how the table was read
 
     @staticmethod
-    def of(plan: Plan, table: Table, query: CellsQuery, budget: Budget) -> "Job":
+    def of(
+        plan: Plan, table: Table, query: CellsQuery, budget: Budget, choices: Sequence[Choice] = ()
+    ) -> "Job":
         specs = [spec for _, spec in plan.candidates]
         needed = dict.fromkeys(name for spec in specs for name in (*spec.columns, *spec.targets))
         stds = dict.fromkeys(name for spec in specs for name in std_columns(spec))
         budget.hold(max(spec.cells(table.rows) for spec in specs))
         optional = [name for name in stds if name not in needed]
-        numbers = read_table(table, list(needed), optional, query, specs[0].if_missing)
+        numbers = read_table(table, list(needed), optional, query, specs[0].if_missing, choices)
         return Job(plan, numbers, _seconds(plan, table.rows))
 
     def digest(self) -> bytes:
@@ -56,6 +60,8 @@ class Job(NamedTuple):
         asked = [own and own.model_dump(exclude_defaults=True) for own in (*specs, select)]
         names, values = self.numbers.names, self.numbers.values
         digest = hashlib.sha256(json.dumps(asked, sort_keys=True).encode())
+        if self.numbers.labels:
+            digest.update(json.dumps(self.numbers.labels, sort_keys=True).encode())
         for place in np.argsort(names):
             column = values[:, place]
             digest.update(names[place].encode())
@@ -63,22 +69,57 @@ class Job(NamedTuple):
         return digest.digest()
 
 
+def _listed(value: Any) -> Any:
+    """For arrays that are not laid out as orjson needs."""
+    return value.tolist()
+
+
+class Outcome(NamedTuple):
+    rows: int
+    spec: str
+    answer: bytes
+    models: bytes
+
+    @staticmethod
+    def of(
+        name: str | None, spec: FitSpec, rows: int, answer: Report, kept: Sequence[Any]
+    ) -> "Outcome":
+        if unscored := sum("reason" in own for own in answer.get("candidates", ())):
+            answer.setdefault("findings", []).append(
+                f"{unscored:,} candidate(s) have no score, and so could not win. Each gives its "
+                "reason."
+            )
+        text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
+        head = {} if name is None else {"name": name, "spec": orjson.Fragment(text)}
+        body = orjson.dumps(head | answer, _listed, orjson.OPT_SERIALIZE_NUMPY)
+        return Outcome(rows, text, body, pack(kept) if kept else b"")
+
+
+class Task(NamedTuple, Generic[Draft]):
+    """The steps from a request to a model. A draft is all that can be told without the table."""
+
+    noun: str
+    draft: Callable[[Any, Settings, Check], Draft]
+    job: Callable[[Draft, Table, CellsQuery, Budget], Job]
+    perform: Callable[[Job, str | None, Budget], Outcome]
+
+
 def opened(
-    spec: Upload, file: Upload | None, query: CellsQuery, budget: Budget
-) -> Job | tuple[Plan, Upload | str]:
-    """The job; or its plan, with the file or the name of the session that has yet to be read."""
+    task: Task[Draft], spec: Upload, file: Upload | None, query: CellsQuery, budget: Budget
+) -> Job | tuple[Draft, Upload | str]:
+    """The job; or its draft, with the file or the name of the session that has yet to be read."""
     settings = budget.settings
     document = spec.json(settings)
-    data = taken_data(document, "fit") if file is None else None
-    plan = parse_plan(document, settings, budget.afford)
+    data = taken_data(document, task.noun) if file is None else None
+    draft = task.draft(document, settings, budget.afford)
     if file is not None:
-        return Job.of(plan, file.table(settings), query, budget) if file.heavy else (plan, file)
+        return task.job(draft, file.table(settings), query, budget) if file.heavy else (draft, file)
     if (name := session_named(data)) is not None:
-        return plan, name
-    return Job.of(plan, table_from_json(data, settings), query, budget)
+        return draft, name
+    return task.job(draft, table_from_json(data, settings), query, budget)
 
 
-def _no_rows(spec: FitSpec, numbers: Numbers, target: str | None) -> Invalid:
+def no_rows(spec: FitSpec, numbers: Numbers, target: str | None) -> Invalid:
     if not len(numbers.values):
         return Invalid("The table has no rows to fit.")
     read = [name for name in (*spec.columns, target) if name is not None]
@@ -92,7 +133,7 @@ def _fit(
 ) -> tuple[Report, Fitted | None]:
     sample, complete = sampled(spec, numbers, target)
     if not (sample := only(sample, complete)).rows:
-        raise _no_rows(spec, numbers, target)
+        raise no_rows(spec, numbers, target)
 
     def trained(part: Sample) -> Callable[[Floats], Floats]:
         budget.afford()
@@ -119,26 +160,19 @@ def _fit(
     return report, Fitted(model, spans, held_out, recent, dated, numbers.t_is_seconds)
 
 
-def _listed(value: Any) -> Any:
-    """For arrays that are not laid out as orjson needs."""
-    return value.tolist()
-
-
-class Outcome(NamedTuple):
-    rows: int
-    spec: str
-    answer: bytes
-    models: bytes
+def chosen(job: Job, budget: Budget) -> tuple[FitSpec, Report]:
+    """The spec to fit, and the keys that selection adds to its answer."""
+    candidates, select = job.plan
+    if select is None:
+        return candidates[0].spec, {}
+    return selection.choose(candidates, select, job.numbers, budget.afford)
 
 
 def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     """Only a fit that has a name keeps its models."""
-    keep = name is not None
-    (candidates, select), numbers, _ = job
-    spec, chosen, reports, fitted = candidates[0].spec, Report(), {}, []
+    keep, numbers, reports, fitted = name is not None, job.numbers, {}, []
     with np.errstate(all="ignore"):
-        if select is not None:
-            spec, chosen = selection.choose(candidates, select, numbers, budget.afford)
+        spec, selected = chosen(job, budget)
         for target in spec.targets or [None]:
             budget.afford()
             try:
@@ -148,18 +182,6 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
                 raise Invalid(f"{which}{error}") from None
             fitted += [own] if own else []
     several = isinstance(getattr(spec, "target", None), list)
-    answer: Report = (
-        ({"targets": reports} if several else reports[target]) | chosen | numbers.remarks
-    )
-    if unscored := sum("reason" in own for own in chosen.get("candidates", ())):
-        answer.setdefault("findings", []).append(
-            f"{unscored:,} candidate(s) have no score, and so could not win. Each gives its reason."
-        )
-    text = spec.model_dump_json(exclude_unset=True, exclude_none=True)
-    head = {"name": name, "spec": orjson.Fragment(text)} if keep else {}
-    return Outcome(
-        max(report["count"] for report in reports.values()),
-        text,
-        orjson.dumps(head | answer, _listed, orjson.OPT_SERIALIZE_NUMPY),
-        pack(fitted) if keep else b"",
-    )
+    answer = ({"targets": reports} if several else reports[target]) | selected | numbers.remarks
+    rows = max(report["count"] for report in reports.values())
+    return Outcome.of(name, spec, rows, answer, fitted)

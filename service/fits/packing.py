@@ -1,12 +1,14 @@
 """Fitted models as plain arrays by name, which any later release and library can read."""
 
 import io
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from estimators.arrays import Floats
+
+Kept = TypeVar("Kept")
 
 
 class Fitted(NamedTuple):
@@ -28,7 +30,7 @@ def _flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _flat(f"{prefix}.{name}", part)
 
 
-def pack(fitted: list[Fitted]) -> bytes:
+def pack(fitted: Sequence[Any]) -> bytes:
     """Arrays are named by the target's place and their fields, as `0.model.basis.centre`."""
     arrays = dict(pair for place, own in enumerate(fitted) for pair in _flat(str(place), own))
     buffer = io.BytesIO()
@@ -49,6 +51,11 @@ def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> An
     return kind(**fields)
 
 
-def unpack(packed: bytes, model: type, count: int) -> list[Fitted]:
+def unpack_as(kind: type[Kept], packed: bytes, model: type, count: int) -> list[Kept]:
+    """`model` is the type of the field, at any depth, that is declared as `Any`."""
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-        return [_built(str(place), Fitted, arrays, model) for place in range(count)]
+        return [_built(str(place), kind, arrays, model) for place in range(count)]
+
+
+def unpack(packed: bytes, model: type, count: int) -> list[Fitted]:
+    return unpack_as(Fitted, packed, model, count)

@@ -1,26 +1,29 @@
-"""Fitting on request, and the fits that are stored."""
+"""Fitting on request, and the models that are stored: fits here, and classifiers likewise."""
 
 import asyncio
 import secrets
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from service.errors import Conflict, Invalid, NotFound, Unavailable, shown
 from service.fits.continuing import carried_on
-from service.fits.job import Job, Outcome, opened, perform
+from service.fits.job import Job, Outcome, Task, opened, perform
 from service.fits.predicting import Predictor
 from service.fits.workers import Departure, Workers
+from service.schemas.fits.plan import parse_plan
 from service.schemas.queries import CellsQuery, PutFitQuery
 from service.sessions.budget import Budget
 from service.sessions.past import session_table
 from service.sessions.registry import Commit, Sessions
-from service.store.records import FitPart, FitPiece, FitWrite, StoredFit
+from service.store.records import Collection, FitPart, FitPiece, FitWrite, StoredFit
 from service.store.view import View
 from service.tables.formats import Upload
 
 Result = TypeVar("Result")
+Opened = TypeVar("Opened", bound="_Sized")
 Body = tuple[Upload, Upload | None]
 # Opened fits stay in memory up to this many bytes. Each counts as its arrays and a little more.
 _ROOM, _OVERHEAD = 256 * 2**20, 2**14
@@ -35,10 +38,22 @@ def _pieces(fit: int, parts: dict[FitPart, bytes]) -> Iterator[FitPiece]:
             yield FitPiece(fit, part, start, data[start : start + _PIECE])
 
 
-class Fits:
+class _Sized(Protocol):
+    size: int  # in bytes
+
+
+class Registry(ABC, Generic[Opened]):
+    """One collection of stored models, with those in use kept open."""
+
+    collection: ClassVar[Collection]
+    task: ClassVar[Task[Any]]
+
+    @abstractmethod
+    def _opened(self, spec: str, models: bytes) -> Opened: ...
+
     def __init__(self, sessions: Sessions, workers: Workers) -> None:
         self._sessions, self._workers = sessions, workers
-        self._open: OrderedDict[str, Predictor] = OrderedDict()
+        self._open: OrderedDict[str, Opened] = OrderedDict()
         self._bytes = 0
         # Held to change or open a stored fit, so that none in memory is older than the store's.
         self._turn = asyncio.Lock()
@@ -46,28 +61,29 @@ class Fits:
     async def _job(self, body: Body, query: CellsQuery, budget: Budget, gone: Departure) -> Job:
         sessions, heavy = self._sessions, any(part and part.heavy for part in body)
         found = await self._workers.run(
-            opened, *body, query, seconds=_HEAVY_SECONDS * heavy, budget=budget, gone=gone
+            opened,
+            self.task,
+            *body,
+            query,
+            seconds=_HEAVY_SECONDS * heavy,
+            budget=budget,
+            gone=gone,
         )
         if isinstance(found, Job):
             return found
-        plan, data = found
+        draft, data = found
         if isinstance(data, Upload):
             table = await sessions.compute(data.table, sessions.settings)
         else:
             table = await sessions.read(data, session_table)
-        return await sessions.compute(Job.of, plan, table, query, budget)
+        return await sessions.compute(self.task.job, draft, table, query, budget)
 
     async def _perform(
         self, job: Job, name: str | None, budget: Budget, gone: Departure
     ) -> Outcome:
         return await self._workers.run(
-            perform, job, name, seconds=job.seconds, budget=budget, gone=gone
+            self.task.perform, job, name, seconds=job.seconds, budget=budget, gone=gone
         )
-
-    async def fit(self, body: Body, query: CellsQuery, gone: Departure) -> bytes:
-        budget = Budget(self._sessions.settings, advice=_SOONER)
-        job = await self._job(body, query, budget, gone)
-        return (await self._perform(job, None, budget, gone)).answer
 
     async def put(
         self, name: str, body: Body, query: PutFitQuery, gone: Departure
@@ -87,25 +103,27 @@ class Fits:
             last: list[FitPiece] = []
             for piece in _pieces(fit.id, {"answer": new.answer, "models": new.models}):
                 if len(piece.data) == _PIECE:
-                    await self._write(FitWrite((piece,)))
+                    await self._write(FitWrite(self.collection, (piece,)))
                 else:
                     last.append(piece)
             self._forget(name)
-            await self._write(FitWrite(tuple(last), None if old is None else old.id, fit))
+            drop = None if old is None else old.id
+            await self._write(FitWrite(self.collection, tuple(last), drop, fit))
         return new.answer, old is None
 
     async def _rival(self, name: str, digest: bytes, replace: bool) -> StoredFit | None:
-        old = await self._sessions.consult(lambda view, _: view.fit(name))
+        old = await self._sessions.consult(lambda view, _: view.fit(self.collection, name))
         if old and old.digest != digest and not replace:
             raise Conflict(
-                f"Fit {shown(name)} has another spec or other data. Add ?replace=true to fit anew."
+                f"{self.task.noun.capitalize()} {shown(name)} has another spec or other data. "
+                "Add ?replace=true to fit anew."
             )
         return old
 
     async def _read(self, name: str, work: Callable[[View, StoredFit], Result]) -> Result:
         def reading(view: View, _: Budget) -> Result:
-            if (fit := view.fit(name)) is None:
-                raise NotFound(f"There is no fit {shown(name)}. Create it with PUT.")
+            if (fit := view.fit(self.collection, name)) is None:
+                raise NotFound(f"There is no {self.task.noun} {shown(name)}. Create it with PUT.")
             return work(view, fit)
 
         return await self._sessions.consult(reading)
@@ -116,7 +134,8 @@ class Fits:
     async def delete(self, name: str) -> None:
         async with self._turn:
             self._forget(name)
-            await self._write(await self._read(name, lambda _, fit: FitWrite(drop=fit.id)))
+            drop = await self._read(name, lambda _, fit: fit.id)
+            await self._write(FitWrite(self.collection, drop=drop))
 
     async def _write(self, write: FitWrite) -> None:
         commit: Commit = asyncio.get_running_loop().create_future()
@@ -128,18 +147,13 @@ class Fits:
         if (old := self._open.pop(name, None)) is not None:
             self._bytes -= old.size + _OVERHEAD
 
-    async def carried_on(self, name: object, keys: dict[str, Any]) -> dict[str, Any]:
-        """The model of a session that carries a fit on."""
-        if not isinstance(name, str):
-            raise Invalid(f"fit must be the name of a stored fit, not {shown(name)}.")
-        return await self._sessions.compute(carried_on, await self.predictor(name), keys)
-
-    async def predictor(self, name: str) -> Predictor:
+    async def predictor(self, name: str) -> Opened:
         if name not in self._open:
             async with self._turn:
                 if name not in self._open:
                     new = await self._read(
-                        name, lambda view, fit: Predictor(fit.spec, view.fit_part(fit.id, "models"))
+                        name,
+                        lambda view, fit: self._opened(fit.spec, view.fit_part(fit.id, "models")),
                     )
                     self._bytes += new.size + _OVERHEAD
                     while self._open and self._bytes > _ROOM:
@@ -147,3 +161,22 @@ class Fits:
                     self._open[name] = new
         self._open.move_to_end(name)
         return self._open[name]
+
+
+class Fits(Registry[Predictor]):
+    collection = "fits"
+    task = Task("fit", parse_plan, Job.of, perform)
+
+    def _opened(self, spec: str, models: bytes) -> Predictor:
+        return Predictor(spec, models)
+
+    async def fit(self, body: Body, query: CellsQuery, gone: Departure) -> bytes:
+        budget = Budget(self._sessions.settings, advice=_SOONER)
+        job = await self._job(body, query, budget, gone)
+        return (await self._perform(job, None, budget, gone)).answer
+
+    async def carried_on(self, name: object, keys: dict[str, Any]) -> dict[str, Any]:
+        """The model of a session that carries a fit on."""
+        if not isinstance(name, str):
+            raise Invalid(f"fit must be the name of a stored fit, not {shown(name)}.")
+        return await self._sessions.compute(carried_on, await self.predictor(name), keys)

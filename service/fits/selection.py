@@ -36,11 +36,14 @@ def seconds(candidates: list[Candidate], select: Select, rows: int) -> float:
     )
 
 
-def _folds(select: Select, rows: int) -> Iterator[folds.Fold]:
+def _folds(select: Select, sample: Sample, labelled: bool) -> Iterator[folds.Fold]:
+    rows = sample.rows
     if select.by == "holdout":
         return folds.holdout(rows, select.fraction, select.split, select.seed)
     if select.by == "loo":
         return folds.folds(rows, rows, "blocks")
+    if labelled and select.split != "forward" and rows > 1:
+        return folds.stratified(sample.y.astype(np.int64), select.folds, select.split, select.seed)
     return folds.folds(rows, select.folds, select.split, select.seed)
 
 
@@ -54,7 +57,7 @@ def _score(spec: FitSpec, select: Select, sample: Sample, check: Check) -> float
             raise Invalid(f"This {spec.kind} fit has no {select.by}. Select by cv, loo or holdout.")
         return criteria[select.by]
     losses, scored = np.zeros(sample.rows), 0
-    for kept, held in _folds(select, sample.rows):
+    for kept, held in _folds(select, sample, spec.labelled):
         check()
         model = spec.fit(sample.at(kept), check)
         for some in pieces(len(held), folds.CHUNK):

@@ -8,6 +8,7 @@ from service.routes.bodies import read_spec_and_file, read_upload, sessions_of
 from service.routes.reference import FIT_BODY, answers, table_body
 from service.routes.replies import (
     Name,
+    brief,
     catalogue_reply,
     fits_of,
     json_reply,
@@ -19,12 +20,8 @@ from service.schemas.fits.answers import Fit, Predictions
 from service.schemas.queries import CellsQuery, FitPredictQuery, ListQuery, NoQuery, PutFitQuery
 from service.sessions.budget import Budget
 from service.store.view import View
-from service.tables.formats import JSON
-from service.tables.table import SHORT
 
 router = APIRouter(prefix="/v1/fits", tags=["Fits"])
-# A model of fewer bytes than this predicts a few rows sooner than a thread could start.
-_SMALL_MODEL = 2**16
 
 
 @router.post("", responses=answers(Fit), openapi_extra=FIT_BODY)
@@ -79,7 +76,7 @@ async def predict_from_fit(
     table = (
         upload.table(settings) if upload.small else await sessions.compute(upload.table, settings)
     )
-    if table.rows <= SHORT and media == JSON and fit.size < _SMALL_MODEL:
+    if brief(table.rows, media, fit.size):
         return json_reply(fit.predict(table, query, budget).json())
     results = await sessions.compute(fit.predict, table, query, budget)
     return await results_reply(request, results, media)

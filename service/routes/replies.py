@@ -19,6 +19,7 @@ from service.store.view import View
 from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES, media_type
 from service.tables.output import encode
 from service.tables.results import Results
+from service.tables.table import SHORT
 from service.tables.times import date_text
 
 Name = Annotated[
@@ -27,6 +28,7 @@ Name = Annotated[
     AfterValidator(check_name),
 ]
 _STREAMED_CELLS = 100_000
+_SMALL_MODEL = 2**16  # bytes
 
 
 def fits_of(request: Request) -> Fits:
@@ -64,6 +66,11 @@ async def table_reply(
     if frame.height * frame.width > _STREAMED_CELLS:
         return StreamingResponse(pieces, media_type=media)
     return Response(await sessions_of(request).compute(b"".join, pieces), media_type=media)
+
+
+def brief(rows: int, media: str, model_bytes: int) -> bool:
+    """Whether a stored model answers for so many rows sooner than a thread could start."""
+    return rows <= SHORT and media == JSON and model_bytes < _SMALL_MODEL
 
 
 async def results_reply(request: Request, results: Results, media: str) -> Response:

@@ -212,7 +212,7 @@ class PredictQuery(TableQuery, CostsQuery):
 
 
 class PutFitQuery(CellsQuery):
-    replace: bool = Field(False, description="Take the place of another fit of this name.")
+    replace: bool = Field(False, description="Take the place of another of this name.")
 
 
 class FitPredictQuery(CellsQuery, CostsQuery):

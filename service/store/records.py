@@ -10,6 +10,7 @@ from service.readings import LATEST, Readings, join
 
 _LARGEST_BLOCK = 900 * 2**20
 FitPart = Literal["answer", "models"]
+Collection = Literal["fits", "classifiers"]  # each is a table, with names of its own
 
 
 class Session(NamedTuple):
@@ -143,6 +144,7 @@ class FitPiece(NamedTuple):
 class FitWrite(NamedTuple):
     """A large fit takes many commits, so that no reading waits for long. Its row goes last."""
 
+    collection: Collection
     pieces: tuple[FitPiece, ...] = ()
     drop: int | None = None  # the fit whose row and pieces go first
     fit: StoredFit | None = None

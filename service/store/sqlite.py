@@ -27,7 +27,7 @@ _PUT_BLOCKS = (
     "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
     "names = excluded.names, data = excluded.data, ids = excluded.ids"
 )
-_DROP_FIT = "DELETE FROM fits WHERE id = ?; DELETE FROM fit_pieces WHERE fit = ?"
+_DROP_FIT = "DELETE FROM {} WHERE id = ?; DELETE FROM fit_pieces WHERE fit = ?"
 _log = logging.getLogger("estimand")
 
 
@@ -102,10 +102,10 @@ class Store:
         with self._writing():
             self._writer.execute("BEGIN IMMEDIATE")
             self._apply([write for write in writes if isinstance(write, Write)])
-            for pieces, drop, fit in (write for write in writes if isinstance(write, FitWrite)):
-                self._writer.execute(_DROP_FIT, (drop, drop))
+            for table, pieces, drop, fit in (own for own in writes if isinstance(own, FitWrite)):
+                self._writer.execute(_DROP_FIT.format(table), (drop, drop))
                 self._many("INSERT INTO fit_pieces {}", pieces)
-                self._many("INSERT INTO fits {}", [fit] if fit else [])
+                self._many(f"INSERT INTO {table} {{}}", [fit] if fit else [])
 
     def commit(self) -> None:
         """Put all that is staged on disk with one sync, or none of it."""

@@ -6,7 +6,15 @@ from typing import Any
 import apsw
 
 from service.readings import Readings
-from service.store.records import Checkpoint, FitPart, Receipt, Session, StoredBlock, StoredFit
+from service.store.records import (
+    Checkpoint,
+    Collection,
+    FitPart,
+    Receipt,
+    Session,
+    StoredBlock,
+    StoredFit,
+)
 
 _START_OF_BLOCK = "SELECT max(first) FROM blocks WHERE session = ?1 AND first <= ?2"
 
@@ -39,8 +47,8 @@ class View:
         )
         return self._connection.execute(query, (after, limit or -1)).fetchall()
 
-    def fit(self, name: str) -> StoredFit | None:
-        row = self._one("SELECT * FROM fits WHERE name = ?", name)
+    def fit(self, collection: Collection, name: str) -> StoredFit | None:
+        row = self._one(f"SELECT * FROM {collection} WHERE name = ?", name)
         return None if row is None else StoredFit(*row)
 
     def fit_part(self, fit: int, part: FitPart) -> bytes:
@@ -48,9 +56,12 @@ class View:
         rows: list[Any] = self._connection.execute(query, (fit, part)).fetchall()
         return b"".join([data for (data,) in rows])
 
-    def fits(self, after: str, limit: int | None) -> list[Any]:
-        """The name, kind and row count of fits, by name."""
-        query = "SELECT name, spec ->> 'kind', count FROM fits WHERE name > ? ORDER BY name LIMIT ?"
+    def fits(self, after: str, limit: int | None, collection: Collection = "fits") -> list[Any]:
+        """The name, kind and row count of fits or classifiers, by name."""
+        query = (
+            f"SELECT name, spec ->> 'kind', count FROM {collection} "
+            "WHERE name > ? ORDER BY name LIMIT ?"
+        )
         return self._connection.execute(query, (after, limit or -1)).fetchall()
 
     def readings(

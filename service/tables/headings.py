@@ -118,6 +118,8 @@ class Headings:
             column = self.unused[heading]
             if folded(heading) == "date":
                 column = _spelled_out(column)
+            if isinstance(column, list) and str not in map(type, column):
+                continue
             if isinstance(column, pl.Series) and column.dtype.is_numeric():
                 continue
             cell = _sample(column)

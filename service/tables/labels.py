@@ -18,8 +18,14 @@ _BLANK, _UNKNOWN = -1, -2
 def label_key(cell: Any) -> float | str | None:
     """What the spellings of a label share: `High` and `high`; 1, `1.0`, `true` and `on`."""
     if math.isfinite(number := as_number(cell)):
-        return number
+        # As floats, long codes would lose the digits that tell them apart.
+        long = abs(number) >= 2**53 and (digits := str(cell).strip()).isdecimal()
+        return digits if long else number
     return caseless(cell) if isinstance(cell, str) else None
+
+
+def as_texts(column: pl.Series) -> pl.Series:
+    return plain(column).cast(pl.String).fill_null("")
 
 
 class Choice:
@@ -44,18 +50,15 @@ class Choice:
     def _places_of(self, column: Column) -> Ints:
         if isinstance(column, list):
             return np.array([self.place(cell) for cell in column], np.int64)
-        texts = plain(column).cast(pl.String).fill_null("")
+        texts = as_texts(column)
         distinct = texts.unique()
         places = [self.place(cell) for cell in distinct.to_list()]
         return texts.replace_strict(distinct, places, return_dtype=pl.Int64).to_numpy()
 
-    def read(self, out: Floats, column: Column, heading: str, skip: bool) -> int:
-        """Fill the rows of `out` that have a label, and return how many bad cells were skipped.
-
-        `out` has a column for each label, which holds whatever the table gave for it directly.
-        """
+    def places(self, column: Column, heading: str, skip: bool) -> tuple[Ints, int]:
+        """Each cell's `place`, and how many bad cells were skipped."""
         if not len(column):
-            return 0
+            return np.empty(0, np.int64), 0
         places = self._places_of(column)
         unknown = places == _UNKNOWN
         if (skipped := int(np.count_nonzero(unknown))) and not skip:
@@ -71,6 +74,14 @@ class Choice:
                 f"is none of the labels {listed(self.labels)}.{nearest} Correct it, or add "
                 "?bad_values=skip to take such cells as not measured",
             )
+        return places, skipped
+
+    def read(self, out: Floats, column: Column, heading: str, skip: bool) -> int:
+        """Fill the rows of `out` that have a label, and return how many bad cells were skipped.
+
+        `out` has a column for each label, which holds whatever the table gave for it directly.
+        """
+        places, skipped = self.places(column, heading, skip)
         labelled = (places >= 0)[:, None]
         ones = np.equal.outer(np.arange(len(self.labels)), places).T
         if (clashes := labelled & ~np.isnan(out) & (out != ones)).any():

@@ -1,7 +1,8 @@
 """From a table to columns of numbers, where no column is special and dates count as seconds."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,12 +11,13 @@ from estimators.arrays import Floats
 from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown, suggestion
 from service.readings import SECOND, Readings
-from service.tables.cells import read_numbers
+from service.tables.cells import LARGEST, read_numbers
 from service.tables.clock import counts_seconds, read_clock
 from service.tables.headings import Headings
 from service.tables.intake import CellOptions
+from service.tables.labels import Choice
 from service.tables.names import TIME_NAMES, folded
-from service.tables.table import Table, as_series
+from service.tables.table import SHORT, Table, as_series
 from service.tables.totals import ends_in_total, summary_rows
 
 
@@ -25,6 +27,7 @@ class Numbers(NamedTuple):
     dated: tuple[str, ...]
     t_is_seconds: bool  # whether a session would read the same numbers from a column t
     remarks: dict[str, object]  # for the answer: what was ignored or skipped
+    labels: dict[str, tuple[str, ...]]  # of the columns whose values are places among labels
 
     def column(self, name: str) -> Floats | None:
         return self.values[:, self.names.index(name)] if name in self.names else None
@@ -35,25 +38,55 @@ class Numbers(NamedTuple):
         return self.values.T[[self.names.index(name) for name in names]].T
 
 
+def plain_rows(data: Any, names: tuple[str, ...], options: CellOptions) -> Numbers | None:
+    """What `read_table` gives for a few JSON rows of just these numbers, in a tenth of the time."""
+    rows, cells = data if isinstance(data, list) else [data], list[Any]()
+    if options.rename or options.bad_values == "skip" or len(rows) > SHORT:
+        return None
+    for row in rows:
+        if not isinstance(row, dict) or len(row) != len(names):
+            return None
+        cells += map(row.get, names)
+    # A sum is NaN if any term is.
+    with suppress(OverflowError):
+        if set(map(type, cells)) <= {float, int} and sum(map(abs, cells)) <= LARGEST:
+            values = np.array(cells, np.float64).reshape(len(rows), len(names))
+            return Numbers(names, values, (), True, {"ignored_columns": []}, {})
+    return None
+
+
+def no_column(name: str, table: Table, headings: Headings, advice: str = "") -> Invalid:
+    return Invalid(
+        f"There is no column {shown(name)}: the table has {listed(table.columns)}."
+        f"{suggestion(name, headings.unused)} Map a column with ?rename=theirs:ours.{advice}"
+    )
+
+
 def read_table(
-    table: Table, needed: Sequence[str], stds: Sequence[str], options: CellOptions, advice: str = ""
+    table: Table,
+    needed: Sequence[str],
+    stds: Sequence[str],
+    options: CellOptions,
+    advice: str = "",
+    choices: Sequence[Choice] = (),
 ) -> Numbers:
     """The columns `needed`, and any of the accuracies `stds` that the table has."""
     headings = Headings(table, options.rename, options.decimal)
-    dates = headings.take_dates(needed)
+    labelled = {choice.column: choice for choice in choices}
+    dates = headings.take_dates([name for name in needed if name not in labelled])
     found = headings.take([name for name in (*needed, *stds) if name not in dates], "")
     for name in needed:
         if name not in found and name not in dates and (table.rows or table.columns):
-            raise Invalid(
-                f"There is no column {shown(name)}: the table has {listed(table.columns)}."
-                f"{suggestion(name, headings.unused)} Map a column with "
-                f"?rename=theirs:ours.{advice}"
-            )
+            raise no_column(name, table, headings, advice)
     names = (*needed, *(name for name in stds if name in found))
     values, skip = np.empty((len(names), table.rows)).T, options.bad_values == "skip"
     skipped, ignored, times = 0, table.ignored_rows, None
     for place, name in enumerate(names):
-        if name in found:
+        if name in found and name in labelled:
+            heading, column = found[name]
+            places, bad = labelled[name].places(column, heading, skip)
+            values[:, place], skipped = np.where(places < 0, np.nan, places), skipped + bad
+        elif name in found:
             heading, column = found[name]
             least = -np.inf if place < len(needed) else 0.0
             skipped += read_numbers(values[:, place], column, heading, least, skip)
@@ -61,10 +94,12 @@ def read_table(
             times = read[0]
             values[:, place] = np.where(times == NEVER, np.nan, times / SECOND)
     if table.untyped and table.rows > 1:
-        others = [place for place, name in enumerate(names) if name not in dates]
+        others = [place for place, name in enumerate(names) if name not in dates | labelled]
         if times is not None and ends_in_total(Readings(times, names, values[:, others])):
             values, ignored = values[:-1], ignored + 1
-        elif footers := summary_rows(as_series(next(iter(table.columns.values()))), values):
+        elif footers := summary_rows(
+            as_series(next(iter(table.columns.values()))), _measured(values, names, labelled)
+        ):
             values, ignored = values[:-footers], ignored + footers
         elif dates or any(folded(heading) in TIME_NAMES for heading in table.columns):
             values = _without_blank_rows(values, table)
@@ -72,7 +107,14 @@ def read_table(
     remarks |= {"bad_values": skipped} if skip else {}
     remarks |= {"ignored_rows": ignored} if ignored else {}
     plain = "t" not in found or counts_seconds(headings.stated(found["t"][0]))
-    return Numbers(names, values, tuple(dates), plain, remarks)
+    labels = {name: choice.labels for name, choice in labelled.items()}
+    return Numbers(names, values, tuple(dates), plain, remarks, labels)
+
+
+def _measured(values: Floats, names: Sequence[str], labelled: Container[str]) -> Floats:
+    """Without the columns of labels, which have no total."""
+    places = [place for place, name in enumerate(names) if name not in labelled]
+    return values if len(places) == len(names) else values[:, places]
 
 
 def _without_blank_rows(values: Floats, table: Table) -> Floats:

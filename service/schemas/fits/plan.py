@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import ConfigDict, Field
 
 from estimators.fits.folds import Split
+from estimators.fits.sample import Check
 from service.errors import Invalid, shown
 from service.schemas.fits.kinds import parse_fit
 from service.schemas.fits.spec import FitSpec
@@ -69,19 +70,30 @@ class Plan(NamedTuple):
     select: Select | None = None
 
 
-def parse_plan(document: Any, settings: Settings, check: Callable[[], None]) -> Plan:
-    select = None
-    if isinstance(document, dict) and (given := document.pop("select", None)) is not None:
-        select = validated(Select, given, "select")
+def taken_select(document: Any) -> Select | None:
+    """Take `select` out of a spec."""
+    given = document.pop("select", None) if isinstance(document, dict) else None
+    return None if given is None else validated(Select, given, "select")
+
+
+def parse_plan(document: Any, settings: Settings, check: Check) -> Plan:
+    return planned(document, taken_select(document), parse_fit, settings, check)
+
+
+def planned(
+    document: Any,
+    select: Select | None,
+    parse: Callable[[Any], FitSpec],
+    settings: Settings,
+    check: Check,
+) -> Plan:
     candidates: list[Candidate] = []
     for values in [{}] if select is None else _combinations(select, document, settings):
         check()
         try:
             spec = _retuned(candidates[-1], values) if candidates else None
             if spec is None:
-                spec = parse_fit(
-                    reduce(lambda own, pair: _with(own, *pair), values.items(), document)
-                )
+                spec = parse(reduce(lambda own, pair: _with(own, *pair), values.items(), document))
                 spec = spec.varying(values.keys())
                 spec.check(settings)
         except Invalid as error:

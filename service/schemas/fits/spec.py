@@ -9,6 +9,7 @@ from pydantic import Field
 
 from estimators.arrays import Floats
 from estimators.fits.curve import Curve
+from estimators.fits.folds import HELD_OUT_FOLDS
 from estimators.fits.posterior.draws import Draws
 from estimators.fits.sample import Check, Sample
 from service.errors import Invalid, shown
@@ -31,6 +32,7 @@ class FitSpec(Strict):
 
     stored: ClassVar[type[Any]]
     if_missing: ClassVar[str] = ""  # more advice, for a column that the table lacks
+    labelled: ClassVar[bool] = False  # whether a sample's `y` stands for labels
 
     kind: str
 
@@ -76,6 +78,10 @@ class FitSpec(Strict):
     @abstractmethod
     def seconds(self, rows: int) -> float:
         """Roughly how long one `fit` takes. Err high if it cannot call `check` as it goes."""
+
+    def refits(self, rows: int) -> int:
+        """How many more fits the answer's held-out figures take."""
+        return 0 if self.has_variance else HELD_OUT_FOLDS
 
     def cells(self, rows: int) -> int:
         """The numbers in the largest array that `fit` holds."""

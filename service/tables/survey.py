@@ -1,0 +1,112 @@
+"""What a column holds where no spec says: numbers, labels, or nothing to learn from."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from service.tables.cells import NUMBER, as_number, is_blank, plain
+from service.tables.dates import is_date
+from service.tables.labels import as_texts, label_key
+from service.tables.names import TIME_NAMES, folded
+from service.tables.table import Column, as_series
+
+Content = Literal["numbers", "text", "dates", "nothing"]
+_GLANCE = 200  # cells, from all along a column
+_ID = re.compile(
+    r"(?:.*[ _.-])?(?:id|uuid|guid)|id[ _.-].*|index|idx|row|record|serial|no\.?|nr\.?|#"
+    r"|unnamed: 0|column 1|__index_level_0__"
+)
+_CAMEL_ID = re.compile(r".*[a-z]I[Dd]")
+_TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
+_SURE_COUNTER = 30  # rows. Fewer may well be a measured series
+
+
+def content(column: Column) -> Content:
+    """What most of its cells are, so that a mistyped number is still refused as one."""
+    series = as_series(column)
+    if series.dtype.is_numeric() and not series.dtype.is_decimal():
+        return "numbers" if series.cast(pl.Float64).is_not_nan().any() else "nothing"
+    filled = series.drop_nulls()
+    glance = plain(filled.gather_every(len(filled) // _GLANCE + 1)).to_list()
+    cells = [cell for cell in glance if not is_blank(cell)]
+    if not cells:
+        cells = [cell for cell in plain(filled).unique().to_list() if not is_blank(cell)][:_GLANCE]
+    if not cells:
+        return "nothing"
+    others = [str(cell).strip() for cell in cells if not math.isfinite(as_number(cell))]
+    if 2 * len(others) <= len(cells):
+        return "numbers"
+    dates = sum(is_date(cell) or bool(_TIME_OF_DAY.match(cell)) for cell in others)
+    return "dates" if 2 * dates > len(others) else "text"
+
+
+def spellings(column: Column) -> Counter[str]:
+    """How often each text occurs."""
+    counts = as_texts(as_series(column)).alias("text").value_counts()
+    return Counter(dict(counts.iter_rows()))
+
+
+def _name(spelling: str) -> str:
+    text = spelling.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    # The zeros that a code starts with are part of it.
+    if text.isdecimal() or not NUMBER.fullmatch(text) or math.isinf(number := float(text)):
+        return text
+    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else repr(number)
+
+
+def labels_among(counts: Counter[str], named: Iterable[str] = ()) -> tuple[str, ...]:
+    """Each by its commonest spelling: numbers in their order, and then text in its own.
+
+    A word for "not measured", such as `unknown`, is a label only if it is `named`.
+    """
+    wanted, names = {label_key(name) for name in named}, dict[float | str | None, str]()
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        key = label_key(spelling)
+        if not is_blank(spelling) or key in wanted:
+            names.setdefault(key, _name(spelling))
+    return tuple(names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key)))
+
+
+def _as_numbers(column: Column) -> pl.Series:
+    series = plain(as_series(column))
+    if series.dtype == pl.String:
+        series = series.str.strip_chars()
+    return series.cast(pl.Float64, strict=False).drop_nulls()
+
+
+def blanks(column: Column) -> int:
+    """How many of its cells are not measured."""
+    series = as_series(column)
+    if series.dtype.is_numeric():
+        return len(series) - len(series.cast(pl.Float64).drop_nans().drop_nulls())
+    odd = as_texts(series)
+    odd = odd.filter(~odd.cast(pl.Float64, strict=False).is_finite().fill_null(False))
+    return sum(count for text, count in spellings(odd).items() if is_blank(text))
+
+
+def names_rows(heading: str, column: Column) -> bool:
+    """Whether numbers only tell rows apart, by their heading: an id, or a time in order."""
+    name = folded(heading)
+    if name in TIME_NAMES:
+        numbers = _as_numbers(column)
+        return len(numbers) > 2 and numbers.is_sorted() and 2 * numbers.n_unique() > len(numbers)
+    if not (_ID.fullmatch(name) or _CAMEL_ID.fullmatch(heading.strip())):
+        return False
+    return bool((_as_numbers(column) % 1 == 0).all())
+
+
+def counts_rows(column: Column) -> bool:
+    """Whether it goes up by one a row, for longer than a measurement would."""
+
+    def steps_by_one(cells: Column) -> bool:
+        numbers = _as_numbers(cells).to_numpy()
+        return len(numbers) >= _SURE_COUNTER and bool((np.diff(numbers) == 1).all())
+
+    return steps_by_one(column[:_SURE_COUNTER]) and steps_by_one(column)
