@@ -68,6 +68,16 @@ MIGRATIONS = [
         PRIMARY KEY (fit, part, start)
     );
     """,
+    # A classifier's pieces are in fit_pieces too.
+    """
+    CREATE TABLE classifiers (
+        id INTEGER PRIMARY KEY,
+        name TEXT NOT NULL UNIQUE,
+        count INTEGER NOT NULL,
+        digest BLOB NOT NULL,
+        spec TEXT NOT NULL
+    );
+    """,
 ]
 
 

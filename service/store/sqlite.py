@@ -67,7 +67,10 @@ class Store:
         self._writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(self._writer, version)
         # These are of a fit that was never stored whole.
-        self._writer.execute("DELETE FROM fit_pieces WHERE fit NOT IN (SELECT id FROM fits)")
+        self._writer.execute(
+            "DELETE FROM fit_pieces "
+            "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"
+        )
         # From here on, only giving room back after a failure ever waits, and for a reader.
         self._writer.set_busy_timeout(100)
 
