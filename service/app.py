@@ -14,12 +14,14 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from estimators.compiled import fingerprint
+from service.classifiers.registry import Classifiers
 from service.errors import Problem
 from service.fits.registry import Fits
 from service.fits.workers import Workers
 from service.routes import (
     access,
     advice,
+    classifiers,
     decisions,
     draws,
     estimates,
@@ -64,7 +66,12 @@ def create_app(settings: Settings) -> ASGIApp:
             registry = Sessions(store, settings)
             workers = Workers(registry, cache_folder(settings.cache))
             try:
-                yield {"sessions": registry, "fits": Fits(registry, workers), "load": load}
+                yield {
+                    "sessions": registry,
+                    "fits": Fits(registry, workers),
+                    "classifiers": Classifiers(registry, workers),
+                    "load": load,
+                }
             finally:
                 workers.close()
                 await registry.close()
@@ -85,7 +92,17 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
-    for routes in (sessions, measurements, estimates, advice, filtering, fits, draws, decisions):
+    for routes in (
+        sessions,
+        measurements,
+        estimates,
+        advice,
+        filtering,
+        fits,
+        draws,
+        decisions,
+        classifiers,
+    ):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)

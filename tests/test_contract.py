@@ -7,6 +7,7 @@ import pytest
 
 from estimators import compiled
 from service.schemas import answers
+from service.schemas.classifiers import answers as classifier_answers
 from service.schemas.fits import answers as fit_answers
 from tests.calls import CART, LEVEL, S, create, get, ok, post, refused
 
@@ -34,6 +35,7 @@ def test_every_route_and_schema_is_described_with_an_example(client):
 
 def test_the_references_examples_work_and_its_shapes_are_true(client):
     create(client, LEVEL | {"channels": ["temp"]}, {"t": "2026-03-04", "temp": 1})
+    shapes = vars(answers) | vars(fit_answers) | vars(classifier_answers)
     for method, path, operation in operations(ok(client.get("/openapi.json"))):
         if method == "DELETE":
             continue
@@ -43,11 +45,10 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
         for name, example in (examples or {"s": body.get("example")}).items():
             query = {"above": 2, "horizon": "7d"} if path.endswith("crossing") else {}
             item = "linear" if "/fits" in path and not examples else name
+            item = "lda" if "/classifiers" in path and not examples else item
             response = client.request(method, path.format(name=item), json=example, params=query)
             assert response.is_success, response.text
-            (vars(answers) | vars(fit_answers))[shape.rpartition("/")[2]].model_validate(
-                response.json()
-            )
+            shapes[shape.rpartition("/")[2]].model_validate(response.json())
 
 
 def test_every_route_refuses_unknown_parameters(client):

@@ -20,7 +20,10 @@ DOCUMENTED_KEY = Depends(
     HTTPBearer(auto_error=False, description="Needed if the service has a key.")
 )
 _OPEN = frozenset({"/", "/healthz", "/docs", "/openapi.json"})
-_COMPUTES = re.compile(r"/v1/(filter|fits|decide|(sessions|fits)/[^/]+/predict)")
+_COMPUTES = re.compile(
+    r"/v1/(filter|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
+    r"|classifiers/[^/]+/classify)"
+)
 _log = logging.getLogger("estimand")
 
 

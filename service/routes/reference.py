@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from service.decisions import DecideSpec
 from service.routes import problems
 from service.schemas.answers import ProblemDetails
+from service.schemas.classifiers.kinds import CLASSIFIER_KINDS
+from service.schemas.classifiers.spec import ClassifySpec
 from service.schemas.fits.kinds import FIT_KINDS
 from service.schemas.models import KINDS
 from service.schemas.presets import LEVEL
@@ -130,6 +132,27 @@ DECIDE_BODY = _with_data(
             "loss": {"sick": {"treat": 0, "wait": 9}, "well": {"treat": 1, "wait": 0}},
         }
     },
+)
+_LABELLED = {"x": _FIT_DATA["x"], "z": _FIT_DATA["z"], "state": ["well"] * 7 + ["sick"] * 5}
+CLASSIFIER_BODY = _with_data(
+    "classifier",
+    _of_kinds(CLASSIFIER_KINDS),
+    {
+        "examples": {
+            kind: {"value": {**_example(spec), "data": {"columns": _LABELLED}}}
+            for kind, spec in CLASSIFIER_KINDS.items()
+        }
+    },
+)
+_CASE = {"x": 6.5, "z": 4}
+CLASSIFY_BODY = _body(
+    "A table, alone or as `data` beside the keys of a decision.",
+    table_body(_CASE)["requestBody"]["content"]
+    | _with_data(
+        "decision",
+        ClassifySpec.model_json_schema(),
+        {"example": {"data": [_CASE], "priors": {"sick": 0.05, "well": 0.95}}},
+    )["requestBody"]["content"],
 )
 IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",

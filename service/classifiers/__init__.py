@@ -1,0 +1,1 @@
+"""Classifiers: from a labelled table to a stored model, and from new rows to actions."""

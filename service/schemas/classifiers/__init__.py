@@ -1,0 +1,1 @@
+"""The specs of classifiers, and the shapes of their answers."""
