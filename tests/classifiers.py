@@ -4,8 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
+from estimators.fits import mixture
 from service.fits import workers
 from service.schemas.classifiers.kinds import CLASSIFIER_KINDS
 from tests.calls import ok, table
@@ -13,13 +14,16 @@ from tests.calls import ok, table
 C = "/v1/classifiers/c"
 KINDS = list(CLASSIFIER_KINDS)
 RAW = {"calibrate": False, "folds": 2}
+_POOLS = ThreadpoolController()
 
 
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
     """No test waits for a worker to start, and an error shows where it happened."""
     monkeypatch.setattr(workers, "_BRIEF", 100)
-    with threadpool_limits(1):
+    # One thread, as the command sets it. OpenMP's limit holds only in the thread that gives it.
+    monkeypatch.setattr(mixture, "fit", _POOLS.wrap(limits=1, user_api="openmp")(mixture.fit))
+    with _POOLS.limit(limits=1):
         yield
 
 

@@ -106,6 +106,12 @@ def test_calibration_repairs_the_tails_of_naive_bayes(client):
         assert least < abs(found - truth).max() < most
 
 
+def test_a_few_close_errors_call_for_no_calibration(client, public_data):
+    content = (public_data / "classification/iris.csv").read_bytes()
+    answer = stored(put_file(client, {"kind": "lda", "target": "class"}, content))
+    assert not answer["calibration"]["applied"]
+
+
 def test_a_model_that_is_right_is_left_alone_unless_told(client):
     y = np.arange(600) % 2
     x = np.random.default_rng(0).normal(size=(600, 2)) + y[:, None]

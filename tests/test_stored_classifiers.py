@@ -127,6 +127,16 @@ def test_numbers_may_be_declared_categories(client):
     assert stored(put(client, spec, table(code=codes, y=codes == 1)))["accuracy"] == 1
 
 
+def test_a_csv_may_be_all_text(client):
+    text = (
+        "cap,smell,y\n" + "flat,none,safe\nbell,foul,toxic\nbell,none,safe\nflat,foul,toxic\n" * 5
+    )
+    answer = stored(put_file(client, {"kind": "naive_bayes"}, text))
+    assert (answer["count"], answer["accuracy"]) == (20, 1)
+    found = ok(upload(client, "smell,cap\nfoul,flat\nnone,flat\n", path=CLASSIFY))
+    assert column(found["rows"], "action") == ["toxic", "safe"]
+
+
 def test_a_session_gives_the_rows(client):
     rows = [{"t": t, "x": x, "y": float(t > 4)} for t, x in enumerate(X)]
     create(client, TREND | {"channels": ["x", "y"]}, rows)
@@ -163,6 +173,7 @@ def test_a_saved_file_gives_the_clean_files_classifier(client, text):
         ({}, table(x=X, y=["well"] * 10), "another class"),
         ({}, table(x=X, y=[None] * 10), "every cell of 'y' is empty"),
         ({}, table(x=["oops", *X[1:]], y=Y), "Row 1, column 'x'"),
+        ({}, table(x=[f"{x} cm" for x in X], y=Y), "'0.5 cm' is not a number"),
         ({}, table(x=range(50), y=np.sin(range(50))), "use /v1/fits"),
     ],
 )

@@ -19,7 +19,9 @@ LEAST = 1e-12  # no class is ever less probable
 _WIDEST = 1e4  # a wider gap says no more
 _FOLDS = 5
 # The log loss, over all held-out rows, that a form must save over a simpler one.
-_MARGIN, _OFFSETS_MARGIN = 2.0, 4.0
+_MARGIN, _OFFSETS_MARGIN = 1.0, 4.0
+# Held-out rows with less log loss than this hold next to no errors, and so test no confidence.
+_UNTESTED = 2.0
 _OFFSET_STD = 3.0
 _TOLERANCE = 1e-3
 
@@ -43,12 +45,12 @@ def calibrated(parameters: Floats, scores: Floats) -> Floats:
 
 
 def hedged(labels: Ints, classes: int) -> Floats:
-    """Classes × rows: the truth, with half a row of each class given to the others.
+    """Classes × rows: the truth, with a quarter of a row of each class given to the others.
 
     Rows that are all classified rightly would otherwise reward certainty without limit, though n
-    of them only show that errors are rarer than about 1/n. This is Jeffreys's rule of succession.
+    of them only show that errors are rarer than about 1/n.
     """
-    doubts = 0.5 / (np.bincount(labels)[labels] + 1)
+    doubts = 0.25 / (np.bincount(labels)[labels] + 1)
     return np.where(np.equal.outer(np.arange(classes), labels), 1 - doubts, doubts / (classes - 1))
 
 
@@ -59,21 +61,22 @@ def answered_loss(scores: Floats, truth: Floats) -> float:
 
 class _Rows(NamedTuple):
     terms: Floats
-    truth: Floats
+    aim: Floats  # the truth as it is fitted to
+    truth: Floats  # and as it is judged by
 
     def at(self, rows: Flags) -> "_Rows":
-        return _Rows(self.terms.compress(rows, axis=2), self.truth.compress(rows, axis=1))
+        return _Rows(*(own.compress(rows, axis=-1) for own in self))
 
     def loss(self, parameters: Floats) -> float:
         return answered_loss(_rescored(parameters, self.terms).T, self.truth)
 
     def fit(self, start: Floats, check: Check) -> Floats:
-        (terms, truth), shifted = self, len(start) > 2
+        (terms, aim, _), shifted = self, len(start) > 2
         flat = terms.reshape(2, -1)
 
         def objective(at: Floats) -> tuple[float, Floats, Floats]:
-            loss, probabilities = log_loss(_rescored(at, terms), truth)
-            misses = probabilities - truth
+            loss, probabilities = log_loss(_rescored(at, terms), aim)
+            misses = probabilities - aim
             slope = flat @ misses.ravel()
             if shifted:
                 pull = at[2:] / _OFFSET_STD**2
@@ -101,7 +104,9 @@ class _Rows(NamedTuple):
 
 def calibration(scores: Floats, labels: Ints, forced: bool, check: Check) -> Floats:
     """The parameters of the form that does best on rows that it was not fitted to, if any."""
-    rows = _Rows(_terms(scores), hedged(labels, scores.shape[1]))
+    aim = hedged(labels, scores.shape[1])
+    truth = np.equal.outer(np.arange(len(aim)), labels).astype(np.float64)
+    rows = _Rows(_terms(scores), aim, aim if answered_loss(scores, truth) < _UNTESTED else truth)
     folds = np.empty(len(labels), np.int64)
     folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % _FOLDS
     ordered = rows.fit(np.array([0.0, 1.0]), check)

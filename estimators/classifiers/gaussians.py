@@ -19,7 +19,6 @@ from estimators.fits.scaling import Scaling
 _ROUNDING = 1e-24  # a standardised variance that is none
 _FLAT = 1e-8  # a variance that is none beside the pooled one
 _FLOOR = 1e-12  # keeps a covariance invertible where shrinkage is turned off
-_SETTLED = 1e-3  # a row's gain in log likelihood, under which groups move too little to matter
 
 
 def _enough(freedom: Floats, scatters: Floats) -> bool:
@@ -158,7 +157,7 @@ class Mixtures(Qda):
         for count in range(most, 1, -1):
             with suppress(Unfittable):
                 found = mixture.fit(
-                    rows, count, "full", False, self._starts, self._seed, self._check, _SETTLED
+                    rows, count, "full", False, self._starts, self._seed, self._check, rough=True
                 )
                 shares = found.memberships(rows)[0].T
                 return [_weighed(rows, own) for own in shares if own.sum() > 0.5]

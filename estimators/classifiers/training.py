@@ -22,7 +22,7 @@ from estimators.fits.scaling import Scaling, constant
 INNER_FOLDS = 5
 _AMPLE = 1000  # held-out rows of every class, after which no more folds are fitted
 _FARTHEST = 1e12  # standard deviations: no square overflows, and nothing is left to decide
-_RUNG, _RUNGS = 10**0.5, 12  # strengths are this factor apart, up to so many either side of 1
+_RUNGS = 12  # strengths either side of 1, at two to a power of ten
 _WORTH = 0.05  # the log loss, over all held-out rows, for which the search goes on
 
 
@@ -82,12 +82,12 @@ def _searched(scored: Callable[[float], Floats], truth: Floats) -> tuple[float, 
     least = answered_loss(scores, truth)
     for direction in 1, -1:
         for rung in range(1, _RUNGS + 1):
-            found = scored(strength := _RUNG ** (direction * rung))
+            found = scored(strength := 10 ** (direction * rung / 2))
             if (gain := least - answered_loss(found, truth)) > 0:
                 best, scores, least = strength, found, least - gain
             if gain < _WORTH:
                 break
-        if best > _RUNG:
+        if best >= 10:
             break
     return best, scores
 

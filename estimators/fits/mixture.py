@@ -20,7 +20,7 @@ FLOOR = 1e-6  # added to every scaled variance, so that no density is infinite
 _FINE_FLOOR = 1e-14  # for groups that are truly narrow beside the distances between them
 START_ROWS = 5000  # the starts are compared on this many
 ITERATIONS = 1000
-_TOLERANCE = 1e-5
+_TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-3
 
 
 class Mixture(NamedTuple):
@@ -107,9 +107,12 @@ def fit(
     starts: int,
     seed: int,
     check: Check,
-    tolerance: float = _TOLERANCE,
+    rough: bool = False,
 ) -> Mixture:
-    """The likeliest of the starts, among those with the fewest collapsed components."""
+    """The likeliest of the starts, among those with the fewest collapsed components.
+
+    A `rough` fit is only good for telling which rows belong together.
+    """
     scaling = Scaling.centring(x, scale)
     z = scaling.applied(x)
     few = z[some_rows(len(z), max(START_ROWS, 20 * components), seed)]
@@ -124,19 +127,20 @@ def fit(
 
     def started() -> Any:
         check()
-        return GaussianMixture(
+        found = GaussianMixture(
             components,
             covariance_type=shape,
-            tol=tolerance,
+            tol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
             reg_covar=FLOOR,
             max_iter=ITERATIONS,
             random_state=random,
             warm_start=True,
         ).fit(few)
+        return found if rough else _sharpened(found, few, scaling)
 
     with guarded():
         best = min(
-            (_sharpened(started(), few, scaling) for _ in range(starts if components > 1 else 1)),
+            (started() for _ in range(starts if components > 1 else 1)),
             key=lambda found: (_kept(found, scaling).collapsed.sum(), -found.lower_bound_),
         )
         if len(few) < len(z):

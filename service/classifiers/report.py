@@ -147,8 +147,8 @@ def _on_figures(
         )
     elif spec.calibrate == "auto" and calibration["applied"] and log_loss > 1.1 * without:
         yield (
-            "Held-out errors are too few to bear out the model's near certainty, so calibration "
-            'tempers it, at some cost in log loss. To trust the model, give "calibrate":false.'
+            "Calibration tempers the model's confidence at some cost in log loss, since held-out "
+            'errors are too few to bear it out. To trust the model, give "calibrate":false.'
         )
     regrets = np.ptp(rule.loss, axis=1)
     if (regrets > 0).any():

@@ -12,7 +12,7 @@ import polars as pl
 from service.tables.cells import NUMBER, as_number, is_blank, plain
 from service.tables.dates import is_date
 from service.tables.labels import as_texts, label_key
-from service.tables.names import TIME_NAMES, folded
+from service.tables.names import TIME_NAMES, UNIT, folded
 from service.tables.table import Column, as_series
 
 Content = Literal["numbers", "text", "dates", "nothing"]
@@ -23,11 +23,13 @@ _ID = re.compile(
 )
 _CAMEL_ID = re.compile(r".*[a-z]I[Dd]")
 _TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
+_AMOUNT = re.compile(rf"[$€£¥]?[+-]?\d[\d.,' ]*(?:[$€£¥]|{UNIT.pattern})?", re.IGNORECASE)
+_RATINGS = 5  # so few amounts, such as 12V and 24V, are labels
 _SURE_COUNTER = 30  # rows. Fewer may well be a measured series
 
 
 def content(column: Column) -> Content:
-    """What most of its cells are, so that a mistyped number is still refused as one."""
+    """What most of its cells are, so that a mistyped number, or `5 cm`, is refused as a number."""
     series = as_series(column)
     if series.dtype.is_numeric() and not series.dtype.is_decimal():
         return "numbers" if series.cast(pl.Float64).is_not_nan().any() else "nothing"
@@ -42,7 +44,10 @@ def content(column: Column) -> Content:
     if 2 * len(others) <= len(cells):
         return "numbers"
     dates = sum(is_date(cell) or bool(_TIME_OF_DAY.match(cell)) for cell in others)
-    return "dates" if 2 * dates > len(others) else "text"
+    if 2 * dates > len(others):
+        return "dates"
+    amounts = [cell for cell in others if _AMOUNT.fullmatch(cell)]
+    return "numbers" if 2 * len(amounts) > len(others) and len(set(amounts)) > _RATINGS else "text"
 
 
 def spellings(column: Column) -> Counter[str]:
