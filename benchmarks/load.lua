@@ -1,13 +1,18 @@
 -- wrk script: each request goes to one of the sessions at random. Arguments: method, sessions.
+-- Or all requests post the same JSON. Arguments: BODY, path, body.
 local requests = {}
 
 function init(arguments)
+  local headers = { ["Content-Type"] = "application/json", Host = wrk.headers.Host }
+  if arguments[1] == "BODY" then
+    requests = { wrk.format("POST", arguments[2], headers, arguments[3]) }
+    return
+  end
   for session = 0, tonumber(arguments[2]) - 1 do
     local path = "/v1/sessions/s" .. session
     if arguments[1] == "POST" then
       for _ = 1, 8 do
         local body = string.format('{"y":%.3f}', 20 + math.random())
-        local headers = { ["Content-Type"] = "application/json", Host = wrk.headers.Host }
         table.insert(requests, wrk.format("POST", path .. "/measurements", headers, body))
       end
     else

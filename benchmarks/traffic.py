@@ -15,15 +15,19 @@ SESSIONS, CONNECTIONS = 1000, 64
 SECONDS = {"POST": 20, "GET": 5}
 
 
-def load(client, method, seconds=None):
+def wrk(client, seconds, *arguments):
     """Requests a second, and the 99th percentile of latency in milliseconds."""
     script = Path(__file__).with_name("load.lua")
-    options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds or SECONDS[method]}s", "-s", script]
-    command = ["wrk", *options, str(client.base_url), "--", method, str(SESSIONS)]
+    options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script]
+    command = ["wrk", *options, str(client.base_url), "--", *arguments]
     rate, p99, failed = subprocess.check_output(command, text=True).split()[-3:]
     if int(failed):
         raise RuntimeError(f"{failed} requests failed")
     return float(rate), float(p99)
+
+
+def load(client, method, seconds=None):
+    return wrk(client, seconds or SECONDS[method], method, str(SESSIONS))
 
 
 def create(client, model):
