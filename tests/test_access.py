@@ -48,6 +48,8 @@ def test_the_read_key_reads_and_computes_but_changes_nothing(serve):
             ("POST", f"{S}/learn"),
             ("PUT", "/v1/fits/s"),
             ("DELETE", "/v1/fits/s"),
+            ("PUT", "/v1/classifiers/s"),
+            ("DELETE", "/v1/classifiers/s"),
         }
         assert barred == changes
         ok(client.post(f"{S}/predict", json={"t": 1}))

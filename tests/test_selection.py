@@ -149,7 +149,7 @@ def test_a_curve_that_could_meet_any_rows_never_wins(client, by):
         ({"over": DEGREES, "folds": 41}, "fewer folds"),
         ({"over": {"degree": list(range(200)), "penalty": list(range(200))}}, "40,000 candidates"),
         ({"over": {"degree": [1, 10**7]}}, "10,000,001 terms"),
-        ({"over": {"method": ["total"]}, "by": "dic"}, "'by'"),
+        ({"over": {"method": ["total"]}, "by": "dic"}, "has no dic"),
     ],
 )
 def test_a_wrong_select_is_explained(client, select, message):

@@ -75,6 +75,7 @@ def test_a_read_key_classifies_but_stores_nothing(serve):
         classified(client, {"x": 1})
         refused(put(client, LDA, DATA), 403)
         refused(client.delete(C), 403)
+        assert client.post("/v1/sessions/s/decide", json={}).status_code != 403
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from service.tables.names import TIME_NAMES, caseless, folded
 from service.tables.table import Column, Table, as_series
 from service.tables.times import DATE
 
-_TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
+TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
 _HOUR_NAME = re.compile(r"(?:\b|_)(?:time|hour|uhrzeit|zeit|tijd|tid|heure|hora|ora)(?:\b|_)")
 # Firmware 1.2.10 or 2024.1.15 has the shape of a date.
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.)\d+\.\d+\.\d\d?$")
@@ -100,7 +100,7 @@ class Headings:
         column = self.unused.pop(heading)
         if heading != "t" and self.unused and (other := self._other_half(heading, column, named)):
             halves = column, self.unused.pop(other)
-            days, times = halves[::-1] if _TIME_OF_DAY.match(_sample(column)) else halves
+            days, times = halves[::-1] if TIME_OF_DAY.match(_sample(column)) else halves
             stated = f"{self.stated(heading)} {self.stated(other)}"
             return TimeColumn(f"{heading} {other}", _joined(days, times), stated)
         if heading != "t" and folded(heading) == "date":
@@ -125,7 +125,7 @@ class Headings:
             cell = _sample(column)
             if (
                 cell
-                and (is_date(cell) or _TIME_OF_DAY.match(cell))
+                and (is_date(cell) or TIME_OF_DAY.match(cell))
                 and (own := self.take_time(name))
             ):
                 found[name] = own
@@ -143,7 +143,7 @@ class Headings:
         )
         if other is not None:
             times = self.unused[other] if half == "date" else column
-            if _TIME_OF_DAY.match(_sample(times)):
+            if TIME_OF_DAY.match(_sample(times)):
                 return other
             if named is None and _DIGITS_OF_DAY.match(_sample(_text(times[:100]))):
                 raise Invalid(
@@ -151,11 +151,11 @@ class Headings:
                     "?time=, or write times of day as 09:05:00 for the two to combine."
                 )
         others = []
-        if _TIME_OF_DAY.match(_sample(column)):
+        if TIME_OF_DAY.match(_sample(column)):
             others = [h for h, cells in self.unused.items() if _is_day(cells)]
         elif _is_day(column):
             hours = (h for h in self.unused if _HOUR_NAME.search(caseless(h)))
-            others = [h for h in hours if _TIME_OF_DAY.match(_sample(self.unused[h]))]
+            others = [h for h in hours if TIME_OF_DAY.match(_sample(self.unused[h]))]
         return others[0] if len(others) == 1 else None
 
     def _find_time(self) -> str | None:

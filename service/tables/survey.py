@@ -11,6 +11,7 @@ import polars as pl
 
 from service.tables.cells import NUMBER, as_number, is_blank, plain
 from service.tables.dates import is_date
+from service.tables.headings import TIME_OF_DAY
 from service.tables.labels import as_texts, label_key
 from service.tables.names import TIME_NAMES, UNIT, folded
 from service.tables.table import Column, as_series
@@ -22,7 +23,6 @@ _ID = re.compile(
     r"|unnamed: 0|column 1|__index_level_0__"
 )
 _CAMEL_ID = re.compile(r".*[a-z]I[Dd]")
-_TIME_OF_DAY = re.compile(r"\d?\d:\d\d")
 _AMOUNT = re.compile(rf"[$€£¥]?[+-]?\d[\d.,' ]*(?:[$€£¥]|{UNIT.pattern})?", re.IGNORECASE)
 _RATINGS = 5  # so few amounts, such as 12V and 24V, are labels
 _SURE_COUNTER = 30  # rows. Fewer may well be a measured series
@@ -43,7 +43,7 @@ def content(column: Column) -> Content:
     others = [str(cell).strip() for cell in cells if not math.isfinite(as_number(cell))]
     if 2 * len(others) <= len(cells):
         return "numbers"
-    dates = sum(is_date(cell) or bool(_TIME_OF_DAY.match(cell)) for cell in others)
+    dates = sum(is_date(cell) or bool(TIME_OF_DAY.match(cell)) for cell in others)
     if 2 * dates > len(others):
         return "dates"
     amounts = [cell for cell in others if _AMOUNT.fullmatch(cell)]
