@@ -14,7 +14,7 @@ from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
 PARTS += ["fits", "nist", "learners"]
-PARTS += ["posteriors", "classifiers"]
+PARTS += ["posteriors", "decisions", "classifiers"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
 PACKAGES += " scikit-learn lmfit emcee jax fastapi uvicorn"
 

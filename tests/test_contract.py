@@ -44,7 +44,7 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
         shape = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
         for name, example in (examples or {"s": body.get("example")}).items():
             query = {"above": 2, "horizon": "7d"} if path.endswith("crossing") else {}
-            item = "linear" if "/fits" in path and not examples else name
+            item = "mcmc" if "/fits" in path and not examples else name
             item = "lda" if "/classifiers" in path and not examples else item
             response = client.request(method, path.format(name=item), json=example, params=query)
             assert response.is_success, response.text

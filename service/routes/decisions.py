@@ -19,6 +19,10 @@ from service.tables.formats import JSON
 router = APIRouter(prefix="/v1", tags=["Decisions"])
 
 
+def _one(document: object) -> bytes:
+    return orjson.dumps(validated(DecideSpec, document, "request").decision())
+
+
 @router.post("/decide", responses=answers(Decision, tables=True), openapi_extra=DECIDE_BODY)
 async def post_decide(request: Request, query: Annotated[DecideQuery, Query()]) -> Response:
     """The action of least expected loss: for one case, or for each row of `data`."""
@@ -27,11 +31,11 @@ async def post_decide(request: Request, query: Annotated[DecideQuery, Query()]) 
     document = await read_json(request, body)
     if data is None and isinstance(document, dict):
         data = document.pop("data", None)
-    spec = await sessions.compute(validated, DecideSpec, document, "request")
     if data is None:
         if query.format not in (None, "json"):
             raise Invalid(f"One decision is {JSON}. For a table, give the probabilities as data.")
-        return json_reply(orjson.dumps(await sessions.compute(spec.decision)))
+        return json_reply(_one(document) if body.small else await sessions.compute(_one, document))
+    spec = await sessions.compute(validated, DecideSpec, document, "request")
     table, budget = await read_data(request, data), Budget(sessions.settings)
     results = await sessions.compute(spec.decisions, table, query, budget)
     return await results_reply(request, results, media)

@@ -10,7 +10,7 @@ from service.routes import problems
 from service.schemas.answers import ProblemDetails
 from service.schemas.classifiers.kinds import CLASSIFIER_KINDS
 from service.schemas.classifiers.spec import ClassifySpec
-from service.schemas.fits.kinds import FIT_KINDS
+from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS
 from service.schemas.models import KINDS
 from service.schemas.presets import LEVEL
 from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
@@ -118,8 +118,8 @@ FIT_BODY = _with_data(
     _of_kinds(FIT_KINDS),
     {
         "examples": {
-            kind: {"value": {**_example(spec), "data": {"columns": _FIT_DATA}}}
-            for kind, spec in FIT_KINDS.items()
+            own.get("method", own["kind"]): {"value": {**own, "data": {"columns": _FIT_DATA}}}
+            for own in map(_example, [*FIT_KINDS.values(), *POSTERIORS.values()])
         }
     },
 )

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from fastapi import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from service.routes.advice import post_decide_on_state
 from service.routes.classifiers import classify
 from service.routes.estimates import get_state
 from service.routes.fits import predict_from_fit
@@ -20,10 +21,11 @@ from service.routes.measurements import post_measurements
 from service.schemas.queries import DecideQuery, FitPredictQuery, PostQuery, StateQuery
 from service.schemas.values import Strict, check_name
 
-_PATH = re.compile(r"/v1/(sessions|fits|classifiers)/([^/]+)/(measurements|state|predict|classify)")
+_PATH = re.compile(r"/v1/(sessions|fits|classifiers)/([^/]+)/([a-z]+)")
 _ROUTES: dict[tuple[str, str, str], tuple[Any, type[Strict]]] = {
     ("POST", "sessions", "measurements"): (post_measurements, PostQuery),
     ("GET", "sessions", "state"): (get_state, StateQuery),
+    ("POST", "sessions", "decide"): (post_decide_on_state, StateQuery),
     ("POST", "fits", "predict"): (predict_from_fit, FitPredictQuery),
     ("POST", "classifiers", "classify"): (classify, DecideQuery),
 }
