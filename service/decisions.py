@@ -12,6 +12,7 @@ from service.schemas.decisions import CLASSES, LossKeys, Names, Shares, checked,
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
 from service.tables.headings import Headings
+from service.tables.labels import label_key
 from service.tables.names import folded
 from service.tables.numbers import read_table
 from service.tables.results import Results
@@ -35,11 +36,17 @@ class DecideSpec(LossKeys):
         None, description="The share of each class where the decision is made, if that differs."
     )
 
-    def _named(self, *first: object) -> tuple[str, ...] | None:
+    def _named(self, first: object = None) -> tuple[str, ...] | None:
         """The classes, by the first key that names them."""
         if self.classes is not None:
             return names_of("classes", self.classes)
-        for given in (*first, self.loss, self.trained_priors, self.priors):
+        if (
+            isinstance(first, dict)
+            and isinstance(self.loss, dict)
+            and first.keys() < self.loss.keys()
+        ):
+            first = None
+        for given in (first, self.loss, self.trained_priors, self.priors):
             if isinstance(given, dict):
                 return names_of("The list of classes", given)
         return None
@@ -88,8 +95,22 @@ class DecideSpec(LossKeys):
         marked = [heading.strip()[2:] for heading in headings if folded(heading).startswith("p_")]
         plain = [heading.strip() for heading in headings]
         classes = self._named() or names_of("The table's heading", marked or plain)
-        prefixed = len(marked) >= len(classes) and not set(classes) <= set(plain)
-        columns = [f"p_{name}" if prefixed else name for name in classes]
+        keys = set(map(label_key, classes))
+        if prefixed := not keys.isdisjoint(map(label_key, marked)):
+            if extra := [name for name in marked if label_key(name) not in keys]:
+                raise Invalid(
+                    f"The table has probabilities for {listed(extra)}, but the classes are "
+                    f"{listed(classes)}. Give a loss for every class, or rename the column."
+                )
+            plain = marked
+        # A number is one class however it is spelled. Other headings are matched as ever.
+        numbered: dict[object, str] = {
+            label_key(n): n for n in plain if isinstance(label_key(n), float)
+        }
+        spelled = (
+            name if name in plain else numbered.get(label_key(name), name) for name in classes
+        )
+        columns = ["p_" * prefixed + name for name in spelled]
         policy = self.policy(classes, self.classes)
         budget.hold(table.rows * (len(classes) + len(policy.choices)))
         numbers = read_table(table, columns, (), query, " Each class needs its probabilities.")

@@ -62,6 +62,8 @@ def test_rejecting(client):
     for keys in ({"reject_below": 0.75}, {"reject_loss": 0.25}):
         rows = ok(ask(client, data=data, **keys))["rows"]
         assert column(rows, "action") == ["reject", "a", "a", None]
+    level = {"a": 0.7, "b": 0.2, "c": 0.1}
+    assert ok(ask(client, probabilities=level, reject_loss=0.3, reject_below=0.7))["action"] == "a"
     unsure = {"cancer": 0.01, "normal": 0.99}
     assert ok(ask(client, probabilities=unsure, loss=CANCER, reject_loss=0.5))["action"] == "reject"
     assert "0-1 loss only" in refused(
@@ -105,6 +107,16 @@ def test_its_own_table_can_be_decided_again(client):
         assert_allclose(numbers(rows, "p_cancer"), [0.01, 1e-4])
 
 
+def test_the_columns_of_a_table(client):
+    row = {"cancer": 1, "normal": 0, "p_cancer": 1e-4, "p_normal": 0.9999}
+    assert ok(ask(client, data=row, loss=CANCER))["rows"][0]["action"] == "dismiss"
+    for data in ({"0": 0.2, "1": 0.8}, {"p_0": 0.2, "p_1": 0.8}):
+        assert ok(ask(client, data=data, classes=[False, True]))["rows"][0]["action"] == "true"
+    p = np.random.default_rng(0).dirichlet(np.ones(4), 500)
+    for written in (p.round(2), p.round(3), p.round(5), p.astype(np.float32)):
+        assert len(ok(ask(client, data=table(**dict(zip("abcd", written.T, strict=True)))))["rows"])
+
+
 def test_rounded_probabilities_and_other_spellings(client):
     answer = ok(ask(client, probabilities={"AA": 0.33, "Aa": 0.33, "aa": 0.33}))
     assert_allclose(vector(answer, "probabilities"), 1 / 3)
@@ -116,6 +128,9 @@ def test_rounded_probabilities_and_other_spellings(client):
     ("body", "cause"),
     [
         ({"probabilities": {"a": 0.5, "b": 0.49}}, "add up to 0.99, not 1"),
+        ({"probabilities": {"a": 0.7, "b": 0.295}}, "add up to 0.995"),
+        ({"probabilities": {"cancer": 0.02}, "loss": CANCER}, "misses the class 'normal'"),
+        ({"data": {"p_cancer": 0.5, "p_normal": 0.5, "p_x": 0}, "loss": CANCER}, "for 'x'"),
         ({"probabilities": {"a": 30, "b": 70}}, "percentages"),
         ({"probabilities": {"a": -0.2, "b": 1.2}}, "'a' is -0.2"),
         ({"probabilities": [0.5, 0.5]}, "Give classes"),
@@ -126,7 +141,7 @@ def test_rounded_probabilities_and_other_spellings(client):
         ({}, "Give one of"),
         ({"probabilities": EVEN, "loss": {"a": {"go": 1}}}, "misses the class 'b'"),
         ({"probabilities": EVEN, "loss": {"a": {"go": 1}, "b": {}}}, "misses the action 'go'"),
-        ({"probabilities": EVEN, "loss": {"a": {}, "b": {}, "c": {}}}, "'c', which is no class"),
+        ({"probabilities": EVEN, "loss": {"a": {}, "b": {}, "c": {}}}, "misses the class 'c'"),
         ({"probabilities": EVEN, "loss": [[0, 1], [1, 0]]}, "give classes"),
         ({"probabilities": EVEN, "classes": ["a", "b"], "loss": [[0, 1, 2]] * 2}, "in actions"),
         ({"probabilities": EVEN, "classes": ["a", "b"], "loss": [[0, 1]]}, "one for each class"),

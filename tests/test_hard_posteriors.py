@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import signal, special, stats
+from scipy import optimize, signal, special, stats
 
+from estimators import compiled
 from estimators.fits.posterior.mixing import Mixing
 from estimators.fits.posterior.weights import Weights
 from tests import nist
@@ -40,6 +41,7 @@ def test_a_seed_repeats_and_a_restart_changes_nothing(serve, spec):
         page = ok(client.get(f"{F}/draws?limit=5000"))
         rest = ok(client.get(page["next"]))
     assert (page["rows"] + rest["rows"], rest["next"]) == (before.to_dicts(), None)
+    assert all(len(kernel.signatures) == 1 for kernel in compiled.ENTRIES)
     assert before.height == answer["draws"]
     misses = before[answer["names"]].mean().row(0) - vector(answer, "mean")
     assert (abs(misses) < 0.02 * vector(answer, "std")).all()
@@ -176,6 +178,67 @@ def test_hierarchical_in_unix_time_with_a_constant_input_carries_on(client):
     assert state["mean"]["t^2"] == pytest.approx(0.02, rel=1e-3)
 
 
+@pytest.mark.parametrize("gap", [1e-2, 1e-5])
+@pytest.mark.parametrize("seed", range(4))
+def test_hierarchical_keeps_the_difference_of_two_like_inputs(client, seed, gap):
+    a, b, c, noise = np.random.default_rng(seed).normal(size=(4, 20))
+    x, y = np.column_stack((np.ones(20), a, a + gap * b, c)), b + 0.3 * noise
+    answer = fitted(client, LINEAR | {"inputs": [*"abc"]}, table(y=y, a=a, b=x[:, 2], c=c))
+    assert not says(answer, "unreliable")
+    assert answer["mean"]["b"] == pytest.approx(np.linalg.lstsq(x, y)[0][2], rel=0.1)
+
+
+@pytest.mark.parametrize("rows", [2, 4, 10])
+def test_hierarchical_with_no_row_to_spare_does_not_take_noise_for_signal(client, rows):
+    rng, names, inside = np.random.default_rng(rows), [f"x{k}" for k in range(rows - 1)], []
+    for _ in range(12):
+        old, new = (table(**{n: rng.normal(size=k) for n in (*names, "y")}) for k in (rows, 40))
+        assert says(fitted(client, LINEAR | {"inputs": names, "draws": 1000}, old), "say little")
+        found, y = predicted(client, new)["rows"], np.array(new["columns"]["y"])
+        inside.append((numbers(found, "y_low") < y) & (y < numbers(found, "y_high")))
+    assert np.mean(inside) > 0.85
+
+
+FEW = table(x=range(8), y=[3.1, 2.1, 1.7, 1.1, 1.0, 0.6, 0.55, 0.3])
+
+
+@pytest.mark.parametrize("method", ["laplace", "variational"])
+@pytest.mark.parametrize("most", [30, 100, 1000])
+def test_a_bell_stays_on_its_peak_however_far_the_bound(client, method, most):
+    spec = DECAY | {"method": method, "parameters": {"a": 1, "b": {"min": 0, "max": most}}}
+    best = optimize.curve_fit(lambda x, a, b: a * np.exp(-b * x), *FEW["columns"].values())[0]
+    assert_allclose(vector(fitted(client, spec, FEW), "median"), best, rtol=0.02)
+
+
+@pytest.mark.parametrize("spec", SPECS[:4], ids=lambda spec: spec["method"])
+def test_the_plateau_of_a_vague_prior_is_found_and_named(client, spec):
+    x, y = (np.array(own[:6]) for own in FEW["columns"].values())
+    parameters = {"a": 1, "b": {"min": 0, "prior": {"mean": 0, "std": 100}}}
+    answer = fitted(client, spec | {"parameters": parameters}, table(x=x, y=y))
+
+    def log_density(a, log_b):
+        rss = ((a[..., None] * np.exp(-np.exp(log_b)[..., None] * x) - y) ** 2).sum(axis=-1)
+        return -3 * np.log(rss) - np.exp(2 * log_b) / 2e4 + log_b
+
+    grid = Grid.of(log_density, (-17, 23), (-5, 6.5), 1201)
+    mean = (np.exp(grid.points[1]) * grid.shares).sum()
+    if "ess" in answer:
+        assert answer["mean"]["b"] == pytest.approx(mean, abs=4 * answer["mean_error"]["b"])
+    assert says(answer, "several peaks" if "ess" in answer else "unreliable")
+    parameters["b"] = {"start": 1, "min": 0, "max": 1e6}
+    answer = fitted(client, spec | {"parameters": parameters}, table(x=x, y=y))
+    assert says(answer, "'b' are so wide") or says(answer, "several peaks")
+
+
+def test_evidence_compares_formulas_whether_or_not_a_parameter_is_flat(client):
+    spec = DECAY | {"parameters": {"a": {"min": 0, "max": 10}, "b": {"min": 0, "max": 2}, "c": 0}}
+    select = {"by": "evidence", "over": {"formula": ["a*exp(-b*x) + c", "a*exp(-b*x)"]}}
+    assert fitted(client, spec | {"select": select}, FEW)["selected"] == {"formula": "a*exp(-b*x)"}
+    select["over"] = {"method": ["bayes", "hierarchical"]}
+    body = LINEAR | {"select": select, "data": FEW}
+    assert "do not compare" in refused(client.post("/v1/fits", json=body))
+
+
 def test_dic_chooses_a_formula_and_a_degree(client):
     select = {"by": "dic", "over": {"formula": ["a - b*x", "a*exp(-b*x)", "a - b*log(x)"]}}
     spec = DECAY | {"method": "laplace", "select": select}
@@ -211,6 +274,7 @@ def with_a(**keys):
         (DECAY | {"data": table(x=[1, 2], y=[2, 1])}, "say nothing of the noise"),
         (DECAY | {"formula": "a*log(-b*x)"}, "no finite value"),
         (with_a(prior={"mean": 1, "std": 1}) | {"method": "genetic"}, "would ignore"),
+        (with_a(prior={"mean": 1, "std": 0}), "equal to 1e-150, not 0"),
         (with_a(prior={"kind": "gamma", "shape": 2}), "shape and rate"),
         (with_a(prior={"kind": "log_normal", "mean": -1, "std": 1}), "above zero"),
         (with_a(prior={"kind": "gamma", "mean": 1, "std": 1}, max=-1), "no weight"),

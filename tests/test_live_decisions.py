@@ -272,3 +272,22 @@ def test_a_long_computation_stops_at_the_limit(serve):
         classes = {f"c{k}": f"sin(x*y) > {2 + k}" for k in range(500)}
         assert "simpler conditions" in refused(ask(client, classes | {"rest": "else"}))
         post(client, {"y0": 1})
+
+
+@pytest.mark.parametrize(("degree", "span"), [(1, 1800), (2, 1800), (3, 86_400), (2, 3e7)])
+def test_a_curve_in_unix_time_is_decided_rightly_or_refused(client, degree, span):
+    model = {"kind": "regression", "target": "y", "inputs": ["x"], "degree": degree}
+    rows = [{"x": x, "y": 1} for x in np.linspace(1.7e9, 1.7e9 + span, 30)]
+    create(client, model | {"measurement_std": 0.02}, rows)
+    at = 1.7e9 + span / 2
+    curve = "+".join(f"{at**k}*`x{f'^{k}' * (k > 1)}`" for k in range(1, degree + 1))
+    classes = {"high": f"intercept + {curve} > 1.01", "low": "else"}
+    response = client.post(f"{S}/decide", json={"classes": classes})
+    if degree > 1 and span < 1e6:
+        assert "cancel" in refused(response)
+    else:
+        std = 0.02 * np.linalg.norm(
+            np.linalg.pinv(np.vander(np.linspace(-1, 1, 30), degree + 1))[-1]
+        )
+        high = ok(response)["probabilities"]["high"]
+        assert high == pytest.approx(stats.norm.sf(0.01 / std), rel=1e-3)

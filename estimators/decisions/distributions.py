@@ -17,6 +17,10 @@ from estimators.decisions.scalars import REACH, Scalar
 _ROUNDING = 1e-12
 
 
+class CancelledError(Exception):
+    """A line's terms cancel so nearly that rounding hides its spread."""
+
+
 class Sampler(NamedTuple):
     """Turns rows of independent standard normal scores into rows of the lines' values."""
 
@@ -55,8 +59,13 @@ class Part(NamedTuple):
 
 def _along(root: Floats, lines: Floats) -> Floats:
     """A root of the lines' covariance, without what rounding leaves of terms that cancel."""
-    found = root @ lines.T
-    return np.where(abs(found) > _ROUNDING * (abs(root) @ abs(lines.T)), found, 0.0)
+    found, terms = root @ lines.T, abs(root) @ abs(lines.T)
+    kept = np.where(abs(found) > _ROUNDING * terms, found, 0.0)
+    sizes, lost = _sizes(kept), _sizes(found - kept) + 1e-15 * _sizes(terms)
+    # Where nothing at all is left, the line is known exactly.
+    if ((sizes > 0) & (sizes < 100 * lost)).any():
+        raise CancelledError
+    return kept
 
 
 def _fewest(root: Floats) -> Floats:

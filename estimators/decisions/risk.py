@@ -10,6 +10,8 @@ import numpy as np
 
 from estimators.arrays import Floats, Ints
 
+_TIE = 1e-14  # 0.1 + 0.2 is no more than 0.3
+
 
 class Rule(NamedTuple):
     loss: Floats  # classes × actions
@@ -27,9 +29,11 @@ def decide(probabilities: Floats, rule: Rule) -> tuple[Ints, Floats]:
     # What a class costs whatever is done would round away the differences between actions.
     actions = (probabilities @ (loss - loss.min(axis=1, keepdims=True))).argmin(axis=1)
     if rule.reject_loss < math.inf:
-        actions[rule.reject_loss < expected.min(axis=1)] = loss.shape[1]
+        actions[rule.reject_loss + _TIE * abs(rule.reject_loss) < expected.min(axis=1)] = (
+            loss.shape[1]
+        )
     if rule.reject_below:
-        actions[probabilities.max(axis=1) < rule.reject_below] = loss.shape[1]
+        actions[probabilities.max(axis=1) < rule.reject_below * (1 - _TIE)] = loss.shape[1]
     return actions, expected
 
 

@@ -74,6 +74,8 @@ def _check_order(tokens: list[re.Match[str]]) -> None:
         if token["stray"]:
             advice = f". Write {_ADVICE[text]!r}" if text in _ADVICE else ""
             raise ValueError(f"{_place(token)} is not allowed{advice}")
+        if word and after_value and text.lower() in _LOGIC:
+            raise ValueError(f"{_place(token)} must be in lower case")
         if word and after_value:
             raise ValueError(f"an operator is missing before {_place(token)}. Write 2*x, not 2x")
         if text == "(":

@@ -47,9 +47,16 @@ def _folds(select: Select, sample: Sample, labelled: bool) -> Iterator[folds.Fol
     return folds.folds(rows, select.folds, select.split, select.seed)
 
 
-def _score(spec: FitSpec, select: Select, sample: Sample, check: Check) -> float:
+def _score(spec: FitSpec, select: Select, sample: Sample, check: Check, exact: set[bool]) -> float:
+    """`exact` collects whether each candidate has an evidence of its own."""
     if not select.holds_out:
         criteria = spec.criteria(spec.fit(sample, check), sample)
+        exact.add("evidence" in criteria)
+        if select.by == "evidence" and len(exact) > 1:
+            raise Invalid(
+                "Only some of these methods have an evidence of their own, so their scores do not "
+                "compare. Select by cv, loo or bic."
+            )
         if "bic" in criteria:
             # Schwarz's approximation, which is the evidence under a prior worth one row.
             criteria.setdefault("evidence", -criteria["bic"] / 2)
@@ -79,13 +86,14 @@ def _scores(
     if not shared.any():
         raise Invalid("No row is complete for every candidate, so there is nothing to compare on.")
     scores, reasons = np.full(len(candidates), np.nan), dict[int, str]()
+    exact: set[bool] = set()
     for key, places in groups.items():
         check()
         spec, *_ = rivals = [candidates[place].spec for place in places]
         sample = only(sampled(spec, numbers, target)[0], shared)
         try:
             scores[places] = (
-                _score(spec, select, sample, check)
+                _score(spec, select, sample, check, exact)
                 if isinstance(key, int)
                 else spec.left_out(rivals, sample, check)
             )

@@ -34,6 +34,7 @@ Shares = Annotated[
 ]
 CLASSES = "The classes, in the order of the rows of a `loss` that is a matrix."
 _ROUNDING = 0.005  # of a probability that is written with two decimals
+_SINGLE = 1e-5  # what single precision may leave
 
 
 def names_of(key: str, labels: Iterable[Label]) -> tuple[str, ...]:
@@ -67,8 +68,14 @@ def checked(probabilities: Floats, classes: Sequence[str], where: str) -> Floats
     """Rows that add up to one, as these do but for rounding. `where` may hold `{row}`."""
     totals = probabilities.sum(axis=1, keepdims=True)
     slack = min(len(classes), 4) * _ROUNDING - 1e-9
-    negative, off = (probabilities < 0).any(axis=1), abs(totals[:, 0] - 1) > slack
-    if not (wrong := negative | off).any():
+    excess = abs(totals[:, 0] - 1)
+    wrong = (probabilities < 0).any(axis=1) | (excess > slack)
+    if (rough := excess > _SINGLE).any():
+        # Numbers with more decimals leave less to rounding.
+        for decimals in range(2, 6):
+            finer = (abs(probabilities - probabilities.round(decimals)) > _SINGLE / 10).any(axis=1)
+            wrong |= rough & finer & (excess > len(classes) * _ROUNDING * 10.0 ** (1 - decimals))
+    if not np.any(wrong):
         return np.asarray(probabilities / totals)
     row = int(wrong.argmax())
     where, total = where.replace("{row}", f"{row + 1:,}"), totals.item(row)

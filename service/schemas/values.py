@@ -23,6 +23,7 @@ from service.tables.cells import LARGEST, NUMBER
 from service.tables.times import UNITS
 
 _DURATION = re.compile(rf"(?P<count>{NUMBER.pattern}) ?(?P<unit>{'|'.join(UNITS)})?", re.ASCII)
+_LONG_NUMBER = re.compile(r"(?<=equal to )-?[\d.]{20,}")
 
 
 class Strict(BaseModel):
@@ -121,6 +122,7 @@ def explained(errors: Iterable[Mapping[str, Any]], what: str) -> Invalid:
         message = (
             error["msg"].removeprefix("Value error, ").replace("Field required", "is required")
         )
+        message = _LONG_NUMBER.sub(lambda number: f"{float(number[0]):g}", message)
         if error["type"] not in ("value_error", "missing"):
             message = f"{message.replace('Input should', 'should')}, not {shown(error['input'])}"
         sentences.append(sentence(f"{shown(place)}: {message}" if place else message))

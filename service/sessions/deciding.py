@@ -8,6 +8,7 @@ import orjson
 
 from estimators.arrays import Flags, Floats
 from estimators.decisions.chances import Chances, TooManyPartsError, UndeterminedError, weigh
+from estimators.decisions.distributions import CancelledError
 from estimators.filters.protocol import TIME, Carry
 from service.errors import Invalid, listed, shown
 from service.schemas.conditions import ELSE, LiveDecideSpec
@@ -42,6 +43,11 @@ def decide(
     except UndeterminedError as error:
         unknown = np.full(len(policy.classes), np.nan)
         return answer(unknown, None, _undetermined(error.states, names, newest))
+    except CancelledError:
+        raise Invalid(
+            "A condition adds up terms that cancel beyond all precision, as powers of a Unix time "
+            "do. For the curve at some inputs, use predict, or count them from a nearer origin."
+        ) from None
     except TooManyPartsError:
         raise Invalid(
             "The conditions use too many states that only some modes have. Name the modes that "

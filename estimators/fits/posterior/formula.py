@@ -30,6 +30,7 @@ Method = Literal["laplace", "mcmc", "importance", "variational"]
 _CLEAR = 4.0  # standard deviations from its bounds, for a parameter to keep its own units
 _TRIAL_DRAWS, _PILOT_DRAWS = 512, 1000
 _CURVES, _CURVE_CELLS = 250, 500_000  # for the mean curve: the fewest, and the work to spend
+_MUCH_WIDER = 1.3
 _GOOD_K, _GOOD_SHARE = 0.5, 0.3
 
 
@@ -40,7 +41,7 @@ class FormulaPosterior(NamedTuple):
     goodness: Goodness  # at the mode
     dof: float  # of the Student's t that the tails of parameters with no prior are like
     dic: float
-    evidence: float  # its logarithm; NaN if a prior is flat without end
+    evidence: float  # its logarithm
     peaks: Floats  # peaks × parameters, the most probable first
     shares: Floats  # of the probability, by peak
     widths: Floats  # by parameter, the std that the first peak's own shape gives it
@@ -56,29 +57,33 @@ class _Found(NamedTuple):
     weights: Weights
 
 
-def _widths(chart: Target, peak: Peak) -> Floats:
-    stretches = chart.slopes(np.zeros((1, len(peak.point))))[1].stretch[0]
-    return np.asarray(lengths(peak.root.T) * stretches)
+def _root(chart: Target, peak: Peak) -> Floats:
+    """Of a peak's covariance in the parameters' own units."""
+    return np.asarray(peak.root * chart.slopes(np.zeros((1, len(peak.point))))[1].stretch.T)
 
 
-def _plainest(misfit: Misfit, target: Target, landscape: Landscape) -> tuple[Target, Landscape]:
+def _one_row(root: Floats, rows: int) -> float:
+    """The log of the height of a normal prior that is worth one row, to stand in for a flat one."""
+    sizes = np.linalg.svd(root, compute_uv=False)
+    return -float(np.log(sizes * math.sqrt(math.tau * rows)).sum())
+
+
+def _plainest(misfit: Misfit, chart: Target, peak: Peak) -> tuple[Target, Peak]:
     """The chart in which the posterior is most like a bell. A distant bound needs no warping."""
-    peak, parameters = landscape.peaks[0], misfit.parameters
-    chart = target.about(peak.point)
+    parameters = misfit.parameters
     room = np.minimum(peak.point - parameters.low, parameters.high - peak.point)
-    warped = chart.warped & (room < _CLEAR * _widths(chart, peak))
-    if len(landscape.peaks) > 1 or (warped == chart.warped).all():
-        return chart, landscape
-    if (other := peaks.climb(misfit, target, peak.point, warped)) is None:
-        return chart, landscape
+    warped = chart.warped & (room < _CLEAR * lengths(_root(chart, peak).T))
+    if (warped == chart.warped).all() or not (
+        other := peaks.climb(misfit, chart, peak.point, warped)
+    ):
+        return chart, peak
     rivals = []
-    for own, top in ((target.about(other.point, warped), other), (chart, peak)):
+    for own, top in ((chart.about(other.point, warped), other), (chart, peak)):
         bell = laplace.approximate(misfit, own, top)
         z = bell.standard(_TRIAL_DRAWS, np.random.default_rng(0))
         weights = Weights.of(own.survey(bell.places(z)).logs - bell.log_density(z))
         rivals.append((weights.effective, own, top._replace(root=bell.root)))
-    _, chart, peak = max(rivals, key=lambda rival: rival[0])
-    return chart, landscape._replace(peaks=[peak])
+    return max(rivals, key=lambda rival: rival[0])[1:]
 
 
 def _matched(chart: Target, bell: Bell, z: Floats) -> Floats:
@@ -117,6 +122,17 @@ def _offered(
 ) -> tuple[Survey, Weights]:
     places, logs = proposal.draws(count, rng)
     return (survey := chart.survey(places)), Weights.of(survey.logs - logs)
+
+
+def _beyond(found: _Found, survey: Survey, weights: Weights) -> _Found:
+    """A bell's own draws cannot show what lies far from it. Draws as wide as the prior can."""
+    (mean, cov, error), own = weights.moments(survey.points), found.reliability
+    widening = np.sqrt(cov.diagonal() / found.summary.cov.diagonal())
+    own = own._replace(
+        error=np.fmax(own.error, abs(mean - found.summary.mean) - 3 * error),
+        widening=np.where(widening > _MUCH_WIDER, widening, own.widening),
+    )
+    return found._replace(reliability=own)
 
 
 def _straightest(misfit: Misfit, chart: Target, landscape: Landscape) -> tuple[Target, Proposal]:
@@ -224,10 +240,13 @@ def posterior(
         raise _improper(misfit, lost if lost.any() else flat)
     if (lost := _unheld(misfit, landscape.peaks[0].point, flat)).any():
         raise _improper(misfit, lost)
-    chart, landscape = _plainest(misfit, target, landscape)
-    peak, rng = landscape.peaks[0], np.random.default_rng(effort.seed)
-    count = effort.count(target.seconds)
-    if method in ("mcmc", "importance"):
+    samples, peak = method in ("mcmc", "importance"), landscape.peaks[0]
+    chart, rng = target.about(peak.point), np.random.default_rng(effort.seed)
+    count, whole = effort.count(target.seconds), (chart, landscape)
+    if len(landscape.peaks) == 1 or not samples:
+        chart, peak = _plainest(misfit, chart, peak)
+    if samples:
+        landscape = landscape._replace(peaks=[peak, *landscape.peaks[1:]])
         chains = Chains(*_straightest(misfit, chart, landscape), effort.chains, rng)
         if method == "mcmc":
             found = _chained(chains, count // effort.chains)
@@ -240,10 +259,13 @@ def posterior(
             z = bell.standard(max(some, 8 * len(priors)), rng)
             bell = variational.fitted(chart, bell, _matched(chart, bell, z))
         found = _approximation(misfit, chart, bell, count, rng)
-    starts = [*(own.point for own in landscape.peaks), found.points[found.own.argmax()]]
+        if not flat.all():
+            found = _beyond(found, *_offered(whole[0], Proposal.over(*whole), count, rng))
+    starts = [landscape.summit, found.points[found.own.argmax()]]
     mode = _mode(misfit, target, starts, np.sqrt(found.summary.cov.diagonal()))
     spent = float(peaks.curvatures(misfit, chart, peak)[1].sum())
     goodness = Goodness.of(sample, spent, misfit.rss(mode), misfit.scatter)
+    root = _root(chart, peak)
     noises = noise.variances(found.rss, rng) * sample.typical**2
     return FormulaPosterior(
         Draws(np.ascontiguousarray(found.points), noises, effort.chains * (method == "mcmc")),
@@ -252,9 +274,9 @@ def posterior(
         goodness,
         math.inf if noise.known else 2 * noise.power - np.count_nonzero(flat),
         _dic(misfit, noise, found),
-        found.weights.log_mean + float(normalisers.sum()),
+        found.weights.log_mean + float(np.nansum(normalisers) + _one_row(root[flat], sample.rows)),
         np.array([own.point for own in landscape.peaks]),
         landscape.shares,
-        _widths(chart, peak),
+        lengths(root.T),
         np.array(landscape.twins).reshape(-1, len(priors)),
     )

@@ -31,7 +31,9 @@ class Shrinkage(NamedTuple):
         count = len(scales)
         upper = np.zeros((count, count + LANES & -LANES))
         upper[:, : count + 1] = triangle[:count]
-        return Shrinkage(upper, rest + float(triangle[count, count]) ** 2, shape, scales, noise)
+        return Shrinkage(
+            upper, rest + float(triangle[count, count]) ** 2, float(shape), scales, noise
+        )
 
 
 def seconds(count: int) -> float:

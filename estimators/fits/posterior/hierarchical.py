@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, special
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.curve import Curve
@@ -19,11 +19,12 @@ from estimators.fits.posterior.mixing import until_mixed
 from estimators.fits.posterior.priors import Noise
 from estimators.fits.reduced import Reduced
 from estimators.fits.sample import SLICE, Check, Unfittable, pieces
-from estimators.fits.squares import EPSILON, Solution, finite, in_range, solve, triangle
+from estimators.fits.squares import EPSILON, Goodness, Solution, finite, in_range, solve, triangle
 
 _WARM_UP, _ROUNDS, _ROUND = 100, 30, 16  # steps; and for the scale, rounds of so many steps
 _LEAST_WIDTH = 3.0  # of a learned prior, in a lone term's standard errors, over √terms
 _ASCENTS = 50
+_RARE = 0.01
 
 
 class Hierarchical(NamedTuple):
@@ -32,6 +33,7 @@ class Hierarchical(NamedTuple):
     summary: Summary  # of the coefficients
     reliability: Reliability
     dof: float  # of the Student's t that a new reading's tails are like
+    guessed: bool  # whether the noise has a prior only because no row is to spare
 
     def curve(self, x: Floats) -> Curve:
         rows, solution = self.fit.basis.matrix(x), self.fit.posterior.solution
@@ -84,21 +86,37 @@ def _likeliest(squares: Floats, shape: float, floor: float) -> float:
     return optimize.brentq(slope, floor, 700, xtol=0.01) if slope(floor) > 0 > slope(700) else floor
 
 
-def _learned(model: Shrinkage, start: float, check: Check) -> Shrinkage:
-    """One factor for all the scales, by Monte Carlo EM of the marginal likelihood.
+def _learned(model: Shrinkage, start: float, check: Check) -> tuple[Shrinkage, float]:
+    """One factor for all the scales, by Monte Carlo EM; and the mean sum of squares under it.
 
     It has a floor, since a prior that collapses would claim to know that every term is zero.
     """
     rng, c, units = np.random.default_rng(0), np.zeros(len(model.scales)), model.scales
-    logs = [math.log(start)]
+    logs, sums, last = [math.log(start)], [], slice(-_ROUNDS // 2, None)
     for _ in range(_ROUNDS):
         model = model._replace(scales=units * math.exp(logs[-1]))
         trail = _run(model, rng, c, _ROUND, 1, check)
-        squares = finite(trail[:, :-2] ** 2 / (2 * units))
-        floor = math.log(model.shape * _LEAST_WIDTH**2 * max(trail[:, -1].mean(), 1e-280) / len(c))
-
+        squares, variance = finite(trail[:, :-2] ** 2 / (2 * units)), trail[:, -1].mean()
+        floor = math.log(model.shape * _LEAST_WIDTH**2 * max(variance, 1e-280) / len(c))
         logs.append(_likeliest(squares, model.shape, floor))
-    return model._replace(scales=units * math.exp(np.mean(logs[-_ROUNDS // 2 :])))
+        sums.append(trail[:, -2].mean())
+    scales = units * math.exp(np.mean(logs[last]))
+    return model._replace(scales=scales), float(np.mean(sums[last]))
+
+
+def _scaled(model: Shrinkage, alone: Solution, plain: Goodness, check: Check) -> Shrinkage:
+    """With terms of equal spread. `alone` and `plain` are of least squares.
+
+    Inputs that are much alike need large coefficients to show their difference. If shrinking
+    costs more of the fit than chance explains, each is measured by its own standard error instead.
+    """
+    count, start = len(model.scales), max(plain.total, 1e-200) / len(model.scales)
+    even, rss = _learned(model, start, check)
+    rank, errors = max(alone.root.shape[1], 1), np.sum(alone.spread(np.eye(count)) ** 2, axis=1)
+    ratio = np.float64(rss - plain.rss) / rank / plain.variance
+    if not special.fdtrc(rank, min(plain.dof, 1e9), ratio) < _RARE:
+        return even
+    return _learned(model._replace(scales=np.fmax(errors, model.scales)), start, check)[0]
 
 
 def _mode(model: Shrinkage, trail: Floats, check: Check) -> Floats:
@@ -152,10 +170,14 @@ def fit(
     sample, basis = reduced.sample, reduced.basis
     axes, flat = _axes(reduced, scales, intercept)
     split, plain = _Split.of(reduced, axes, flat), reduced.solved()
-    spread = max(reduced.goodness(plain.mean, 0, intercept).total, 1e-200)
-    if noise_prior is None and plain.root.shape[1] >= sample.rows:
+    least_squares = reduced.goodness(plain.mean, plain.root.shape[1], intercept)
+    blur = reduced.blur @ abs(split.held)
+    alone = solve(split.upper[:, :-1], split.upper[:, -1], blur)
+    if guessed := noise_prior is None and not (least_squares.known or least_squares.left):
+        if sample.rows <= len(split.sides) or not least_squares.total > 0:
+            raise Unfittable("These rows say nothing of the noise. Give noise_prior, or more rows.")
         # The terms can meet every row, so the prior dσ/σ would put all its weight at zero.
-        noise_prior = 1.0, spread / sample.rows / 100
+        noise_prior = 0.5, least_squares.total / (sample.rows - len(split.sides)) / 2
     whole, rank = Noise.of(sample, *noise_prior or (0.0, 0.0)), len(split.sides)
     noise = whole._replace(power=whole.power - rank / 2)
     if scales is not None:
@@ -163,13 +185,12 @@ def fit(
     else:
         units = 1 / np.sum(split.upper[:, :-1] ** 2, axis=0)
         model = Shrinkage.of(split.upper, reduced.rest, shape, units, noise)
-        model = _learned(model, spread / len(units), check) if len(units) else model
+        model = _scaled(model, alone, least_squares, check) if len(units) else model
     rng, seconds = np.random.default_rng(effort.seed), gibbs.seconds(len(model.scales))
     kept = effort.count(seconds) // effort.chains
     # Half of the chains start at zero, and half where the rows alone would put them.
     states, to_user = np.zeros((effort.chains, len(model.scales))), basis.to_user()[not intercept :]
-    blur = reduced.blur @ abs(split.held)
-    states[1::2] = solve(split.upper[:, :-1], split.upper[:, -1], blur).mean
+    states[1::2] = alone.mean
     trail = jolts = weights = np.empty(0)
 
     def run(steps: int) -> Floats:
@@ -203,4 +224,5 @@ def fit(
         Summary.of(coefficients.reshape(len(to_user), -1).T, to_user @ mode),
         Reliability.of(mixing),
         math.inf if noise.known else 2 * noise.power,
+        guessed,
     )

@@ -94,6 +94,8 @@ class Landscape(NamedTuple):
     shares: Floats  # of the probability, roughly
     twins: list[Floats]  # points that give the first peak's curve, and that no prior tells apart
     quartiles: Floats  # of the prior, as three points; equal where it is flat without end
+    summit: Floats  # of all peaks, however slight, the point whose own density is highest
+    loosening: float  # how much larger the noise is under a constant curve than at the first peak
 
 
 def explore(
@@ -119,13 +121,20 @@ def explore(
     if not peaks:
         return firsts[0]
     highest = max(peaks, key=lambda peak: peak.height)
+    summit = max(peaks, key=lambda peak: _own_height(target, peak)).point
     peaks = [peak for peak in peaks if peak.settled or peak is highest]
     peaks = [_measured(misfit, target, peak) for peak in peaks]
     peaks.sort(key=lambda peak: -peak.mass)
     shares = special.softmax([peak.mass for peak in peaks])
     count = int(np.count_nonzero(shares > _NEGLIGIBLE))
     mirrors = [twin.point for twin in twins if _mirrored(misfit, target, peaks[0], twin, flat)]
-    return Landscape(peaks[:count], shares[:count] / shares[:count].sum(), mirrors, middle)
+    best, worst = (target.model.noise.precision(rss) for rss in (peaks[0].rss, misfit.scatter))
+    shares, loosening = shares[:count] / shares[:count].sum(), math.sqrt(max(best / worst, 1.0))
+    return Landscape(peaks[:count], shares, mirrors, middle, summit, loosening)
+
+
+def _own_height(target: Target, peak: Peak) -> float:
+    return target.about(peak.point).survey(np.zeros((1, len(peak.point)))).own.item()
 
 
 def _measured(misfit: Misfit, target: Target, peak: Peak) -> Peak:
@@ -152,7 +161,6 @@ def _mirrored(misfit: Misfit, target: Target, first: Peak, second: Peak, flat: F
     x, tau = misfit.sample.x, target.model.noise.precision(first.rss)
     gap = misfit.formula.values(first.point, x) - misfit.formula.values(second.point, x)
     gap = gap / misfit.sample.stds if len(misfit.sample.stds) else gap
-    own = [
-        target.about(peak.point).survey(np.zeros((1, len(flat)))).own for peak in (first, second)
-    ]
-    return bool(tau * (gap @ gap) < 0.5 and own[1] < own[0] + 1)
+    return bool(
+        tau * (gap @ gap) < 0.5 and _own_height(target, second) < _own_height(target, first) + 1
+    )

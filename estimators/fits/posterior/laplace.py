@@ -13,8 +13,9 @@ from scipy.stats import qmc
 from estimators.arrays import Floats
 from estimators.fits.curve import Curve
 from estimators.fits.nonlinear.misfit import Misfit
+from estimators.fits.posterior.density import LAW
 from estimators.fits.posterior.peaks import Peak, curvatures
-from estimators.fits.posterior.priors import Noise
+from estimators.fits.posterior.priors import Law, Noise
 from estimators.fits.posterior.target import Target
 
 _NODES = 64
@@ -74,6 +75,9 @@ def approximate(misfit: Misfit, chart: Target, peak: Peak) -> Bell:
     centre, noise = np.zeros(len(root)), chart.model.noise
     if noise.known:
         return Bell(centre, root, np.ones(1), centre[None], 1 + centre[None], math.inf)
+    if chart.warped.any() or not np.isin(chart.model.terms[:, LAW], (Law.FLAT, Law.NORMAL)).all():
+        # As the noise grows the peak slides toward the prior, by a way known only for normal ones.
+        pull = 0 * pull
     return Bell(centre, root, *_over_noise(noise, shares, pull))
 
 

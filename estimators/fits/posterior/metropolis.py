@@ -62,9 +62,11 @@ class Proposal(NamedTuple):
         low, middle, high = chart.places(landscape.quartiles)
         if not (wide := (high > low) & np.isfinite(high - low)).any():
             return own
-        widths = np.where(wide, (high - low) / 1.35, 2 * np.linalg.norm(own.roots[0], axis=1))
-        centre = np.where(wide, middle, own.centres[0])
-        broad = Proposal.of(np.ones(1), centre[None], np.diag(widths)[None], np.full(1, 4.0))
+        # A parameter with no prior loosens as the curve gets worse and the noise larger.
+        near = np.outer([2, 2 * landscape.loosening], np.linalg.norm(own.roots[0], axis=1))
+        roots = np.where(wide, (high - low) / 1.35, near)[..., None] * np.eye(count)
+        centres = np.tile(np.where(wide, middle, own.centres[0]), (2, 1))
+        broad = Proposal.of(np.full(2, 0.5), centres, roots, np.full(2, 4.0))
         return own.beside(broad, _DEFENCE)
 
     def beside(self, other: "Proposal", share: float) -> "Proposal":

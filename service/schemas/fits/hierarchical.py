@@ -85,6 +85,11 @@ class HierarchicalSpec(DesignFit, Sampling):
         reliability = model.reliability.at(known)
         findings = sampled.doubts(some, model.summary, reliability, _REMEDY)
         findings += sampled.too_few(finite) + reports.belied(fit.goodness)
+        if model.guessed:
+            findings.append(
+                "The terms can meet every row, so the rows say little of the noise, and it is "
+                "taken to be large. Give measurement_std or noise_prior, or use more rows."
+            )
         return (
             sampled.estimate(names, model.summary, known, finite)
             | reports.residuals(fit.goodness)

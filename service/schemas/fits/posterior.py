@@ -95,8 +95,7 @@ class PosteriorSpec(FormulaFit, Sampling):
     def criteria(self, model: FormulaPosterior, sample: Sample) -> dict[str, float]:
         goodness = model.goodness
         found = reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
-        found["dic"] = model.dic
-        return found if math.isnan(model.evidence) else found | {"evidence": model.evidence}
+        return found | {"dic": model.dic, "evidence": model.evidence}
 
     def report(self, model: FormulaPosterior, sample: Sample) -> Report:
         names, free, own = tuple(self.parameters), self._free.names, model.summary
@@ -105,7 +104,7 @@ class PosteriorSpec(FormulaFit, Sampling):
         whole = Summary(self._whole(own.mean), cov, *map(self._whole, own[2:]))
         finite = np.array([model.dof > 2 or own.proper for own in self.parameters.values()])
         remedy = _REMEDIES.get(self.method, 'Use "method":"mcmc".')
-        findings = self._adrift(model) or sampled.doubts(free, own, model.reliability, remedy)
+        findings = sampled.doubts(free, own, model.reliability, remedy) + self._adrift(model)
         findings += self._peaks(model)
         findings += sampled.too_few(finite) + reports.belied(model.goodness)
         findings += self._doubts(own.mode, model.goodness, sample)
@@ -117,12 +116,20 @@ class PosteriorSpec(FormulaFit, Sampling):
         )
 
     def _adrift(self, model: FormulaPosterior) -> list[str]:
-        """Under a flat prior, a vast range of poor fits can outweigh the good ones."""
+        """Under a vague prior, a vast range of poor fits can outweigh the good ones."""
         low, _, high = model.summary.quantiles
         spreads = np.sqrt(model.summary.cov.diagonal()) if model.dof > 4 else (high - low) / 4
         limits = _ADRIFT * model.widths * (1 + 4 / model.dof**2) + np.ptp(model.peaks, axis=0)
-        marks = zip(self._free.names, ~(spreads <= limits), strict=True)
-        names = [name for name, mark in marks if mark and not self.parameters[name].proper]
+        mode, free = model.summary.mode, self._free
+        astray = ((free.low < mode) & (mode < low)) | ((high < mode) & (mode < free.high))
+        marks = zip(free.names, ~(spreads <= limits) | astray, strict=True)
+        names = [name for name, mark in marks if mark]
+        if vague := [name for name in names if self.parameters[name].proper]:
+            return [
+                f"The prior or bounds of {listed(vague)} are so wide that poor fits, by their "
+                "range, pull mean and interval far from the best fit, which is in map. Narrow them "
+                "to what is plausible."
+            ]
         found = (
             f"This posterior is unreliable: with no prior, {listed(names)} can stray without end "
             "from the best fit, which is in map, and mean and interval show only how far the draws "

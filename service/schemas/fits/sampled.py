@@ -83,7 +83,7 @@ def doubts(
     if len(r_hat) and (apart := ~(r_hat <= MOST_R_HAT)).any():
         worst = np.nan_to_num(r_hat, nan=math.inf, posinf=math.inf).max()
         causes.append(
-            f"the chains disagree on {those(apart)} (R-hat {worst:.3g}, over {MOST_R_HAT})"
+            f"the chains disagree on {those(apart)} (R-hat {worst:.4g}, over {MOST_R_HAT})"
         )
     fewest = np.nan_to_num(np.fmin(effective, tail) if len(tail) else effective)
     if len(fewest) and fewest.min() < LEAST_EFFECTIVE:
@@ -92,7 +92,7 @@ def doubts(
             f"independent ones, where {LEAST_EFFECTIVE} are needed"
         )
     if k > MOST_K:
-        causes.append(f"it has too few draws in a tail (Pareto k {k:.2g}, over {MOST_K})")
+        causes.append(f"it has too few draws in a tail (Pareto k {k:.3g}, over {MOST_K})")
     if len(widening):
         shifts = error / np.sqrt(summary.cov.diagonal())
         if (
