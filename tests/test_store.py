@@ -63,6 +63,16 @@ def test_stored_fits_of_every_kind_predict_as_when_they_were_stored(serve, tmp_p
         ok(client.put("/v1/sessions/again", json={"fit": "lagged"}), 201)
 
 
+def test_stored_posteriors_predict_and_draw_as_when_they_were_stored(serve, tmp_path):
+    for dump in ("4.sql", "4-posteriors.sql"):
+        execute(tmp_path / "estimand.db", (FORMATS / dump).read_text())
+    with serve() as client:
+        for name, wanted in json.loads((FORMATS / "4-posteriors.json").read_text()).items():
+            (row,) = ok(client.post(f"/v1/fits/{name}/predict", json={"x": 2.5}))["rows"]
+            (draw,) = ok(client.get(f"/v1/fits/{name}/draws?limit=1"))["rows"]
+            assert row | draw == pytest.approx(wanted["row"] | wanted["draw"], rel=1e-8)
+
+
 def test_a_migration_applies_wholly_or_not_at_all(serve, tmp_path, monkeypatch):
     with serve() as client:
         before = create(client, LEVEL, {"t": 0, "y": 1})["state"]
