@@ -18,7 +18,7 @@ from service.schemas.decisions import Policy, shares
 from service.schemas.models import validated
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
-from service.tables.numbers import plain_rows, read_table
+from service.tables.numbers import Forms, plain_rows, read_table
 from service.tables.results import Results
 from service.tables.table import SHORT, Table
 
@@ -31,7 +31,8 @@ class Decider:
 
     def __init__(self, text: str, models: bytes) -> None:
         self._spec = spec = parse_classifier(orjson.loads(text))
-        self._model, classes, (low, high) = unpack_as(Kept, models, spec.stored, 1)[0]
+        self._model, classes, spans, dated = unpack_as(Kept, models, spec.stored, 1)[0]
+        self._forms, (low, high) = Forms.of(spec.columns, dated, spans), spans
         self.size, self._columns, self._choices = len(models), spec.columns, spec.choices
         self._policy = spec.policy(classes.tolist(), spec.classes)
         # A row is far out once it is the fitted range's own width beyond that range.
@@ -67,6 +68,7 @@ class Decider:
         """For a few JSON rows that hold the inputs as numbers, and nothing else."""
         if self._choices or (numbers := plain_rows(data, self._columns, query)) is None:
             return None
+        self._forms.check(numbers)
         policy, priors = self._rule(keys)
         with np.errstate(all="ignore"):
             probabilities = self._model.probabilities(values := numbers.values, priors)
@@ -77,6 +79,7 @@ class Decider:
         policy, priors = self._rule(keys)
         budget.hold(table.rows * max(len(policy.classes) + len(policy.choices), self._spec.width))
         numbers = read_table(table, self._columns, (), query, choices=self._choices)
+        self._forms.check(numbers)
         complete = complete_rows(values := numbers.values)
         rows = values if complete.all() else values[complete]
         probabilities = np.empty((len(policy.classes), len(rows))).T

@@ -36,6 +36,7 @@ class Kept(NamedTuple):
     model: Classifier
     classes: NDArray[np.str_]
     spans: Floats  # the lowest and the highest of each input
+    dated: Floats  # by input, 1 if it held dates
 
 
 class Draft(NamedTuple):
@@ -118,5 +119,7 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
         model = spec.fit(sample, budget.afford)
         answer = reported(spec, model, sample, policy, numbers, budget.afford)
     answer["findings"] = [*job.findings, *answer["findings"]]
-    kept = Kept(model, np.array(policy.classes), np.array([values.min(axis=0), values.max(axis=0)]))
+    spans = np.array([values.min(axis=0), values.max(axis=0)])
+    dated = np.isin(spec.columns, numbers.dated).astype(np.float64)
+    kept = Kept(model, np.array(policy.classes), spans, dated)
     return Outcome.of(name, spec, sample.rows, answer | selected | numbers.remarks, [kept])

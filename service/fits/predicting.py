@@ -1,6 +1,5 @@
 """What a stored fit expects at the rows of a table."""
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ from estimators.arrays import Flags, Floats
 from estimators.fits.curve import Curve
 from estimators.fits.folds import CHUNK
 from estimators.fits.sample import pieces
-from service.errors import Invalid, listed, shown
+from service.errors import Invalid, listed
 from service.fits.packing import Fitted, unpack
 from service.fits.samples import complete_rows, given_stds, std_columns
 from service.schemas.fits.kinds import parse_fit
 from service.schemas.queries import CostsQuery, FitPredictQuery
 from service.sessions.budget import Budget
-from service.tables.numbers import Numbers, read_table
+from service.tables.numbers import Forms, read_table
 from service.tables.results import Results
 from service.tables.table import Table
 
@@ -25,7 +24,6 @@ Columns = dict[str, NDArray[Any]]
 _ENDS = ("_expected", "_expected_std", "_curve_std", "_low", "_high")
 # Beyond a column's range by less than this share of it, a row counts as inside.
 _SLACK = 1e-9
-_FEW_SECONDS = 1e6
 
 
 class Predictor:
@@ -39,16 +37,7 @@ class Predictor:
         low, high = spans[:, 0].max(axis=0), spans[:, 1].min(axis=0)
         slack = _SLACK * np.maximum(high - low, 0)
         self._low, self._high = low - slack, high + slack
-        self._dated = tuple(compress(self._columns, self.fitted[0].dated))
-
-    def _check_forms(self, numbers: Numbers) -> None:
-        """Dates may come as seconds since 1970, but not as a year or a spreadsheet's days."""
-        for name in set(numbers.dated).symmetric_difference(self._dated):
-            place = self._columns.index(name)
-            plain = self.fitted[0].spans if name in numbers.dated else numbers.values
-            if np.fmax.reduce(abs(plain[:, place]), initial=np.nan) < _FEW_SECONDS:
-                form = "numbers" if name in numbers.dated else "dates"
-                raise Invalid(f"Column {shown(name)} held {form} in the fit. Give it {form} here.")
+        self._forms = Forms.of(self._columns, self.fitted[0].dated, self.fitted[0].spans)
 
     def _curve(self, own: Fitted, x: Floats) -> Curve:
         curve = self.spec.curve(own.model, x)
@@ -76,8 +65,7 @@ class Predictor:
     def predict(self, table: Table, query: FitPredictQuery, budget: Budget) -> Results:
         spec, parts = self.spec, []
         numbers = read_table(table, self._columns, self._stds, query)
-        if numbers.dated != self._dated:
-            self._check_forms(numbers)
+        self._forms.check(numbers)
         values = numbers.select(self._columns)
         stds = [given_stds(spec, numbers, target) for target in spec.targets]
         outside = (values < self._low) | (values > self._high)

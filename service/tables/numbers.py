@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from service.tables.names import TIME_NAMES, folded
 from service.tables.table import SHORT, Table, as_series
 from service.tables.totals import ends_in_total, summary_rows
 
+_FEW_SECONDS = 1e6
+
 
 class Numbers(NamedTuple):
     names: tuple[str, ...]
@@ -36,6 +39,28 @@ class Numbers(NamedTuple):
         if names == self.names[: len(names)]:
             return self.values[:, : len(names)]
         return self.values.T[[self.names.index(name) for name in names]].T
+
+
+class Forms(NamedTuple):
+    """Which of a model's columns held dates, and how large the numbers were."""
+
+    names: tuple[str, ...]
+    dated: tuple[str, ...]
+    spans: Floats  # the lowest and the highest of each
+
+    @staticmethod
+    def of(names: tuple[str, ...], dated: Floats, spans: Floats) -> "Forms":
+        return Forms(names, tuple(compress(names, dated)), spans)
+
+    def check(self, numbers: Numbers) -> None:
+        """Dates may come as seconds since 1970, but not as a year or a spreadsheet's days."""
+        if numbers.dated == self.dated:
+            return
+        for name in set(numbers.dated).symmetric_difference(self.dated):
+            plain = self.spans if name in numbers.dated else numbers.values
+            if np.fmax.reduce(abs(plain[:, self.names.index(name)]), initial=np.nan) < _FEW_SECONDS:
+                form = "numbers" if name in numbers.dated else "dates"
+                raise Invalid(f"Column {shown(name)} held {form} in the fit. Give it {form} here.")
 
 
 def plain_rows(data: Any, names: tuple[str, ...], options: CellOptions) -> Numbers | None:
