@@ -1,11 +1,20 @@
 """Tables that would mislead a classifier, were they taken at face value."""
 
 import numpy as np
+import pytest
 
 from tests.calls import refused, table
-from tests.classifiers import C, classified, in_process, put, stored
-
-__all__ = ["in_process"]
+from tests.classifiers import (
+    KINDS,
+    C,
+    classified,
+    in_process,  # noqa: F401
+    log_loss,
+    probabilities,
+    put,
+    stored,
+    trained,
+)
 
 
 def test_an_input_keeps_its_form_as_dates_or_numbers(client):
@@ -17,3 +26,36 @@ def test_an_input_keeps_its_form_as_dates_or_numbers(client):
         assert "held dates" in refused(client.post(f"{C}/classify", json=row))
     stored(put(client, spec, table(made=2000 + np.arange(20) % 13, y=y)))
     assert "held numbers" in refused(client.post(f"{C}/classify", json={"made": "2006-01-01"}))
+
+
+def shifted(rows, width, apart, seed=0):
+    """Two Gaussian classes that differ in the first input."""
+    y, x = np.arange(rows) % 2, np.random.default_rng(seed).normal(size=(rows, width))
+    x[:, 0] += apart * y
+    return x, y
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("times", [(5, 5), (1, 8)])
+def test_copies_of_rows_earn_no_confidence(client, kind, times):
+    (x, y), (new, truth) = shifted(40, 20, 1.5), shifted(1000, 20, 1.5, seed=1)
+    rows = np.arange(40).repeat(np.take(times, y))
+    answer = trained(client, kind, x[rows], y[rows])
+    assert f"{len(rows) - 40} row(s) are copies" in answer["findings"][0]
+    assert answer["log_loss"] > 0.2
+    assert log_loss(probabilities(client, new, priors={"0": 0.5, "1": 0.5}), truth) < 0.8
+
+
+def test_selection_is_not_won_by_recalling_copies(client):
+    x, y = shifted(40, 20, 1.5)
+    keys = {"select": {"over": {"penalty": [1e-3, 10]}}, "calibrate": False}
+    assert trained(client, "logistic", x.repeat(5, 0), y.repeat(5), **keys)["penalty"] == 10
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_rows_that_repeat_by_chance_are_no_copies(client, noise):
+    rng = np.random.default_rng(0)
+    site = rng.integers(12, size=600)
+    y = (site % 2) ^ (rng.random(600) < noise)
+    answer = stored(put(client, {"kind": "logistic"}, table(site=[f"s{k}" for k in site], y=y)))
+    assert answer["accuracy"] == pytest.approx(np.mean(y == site % 2))

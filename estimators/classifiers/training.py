@@ -13,9 +13,10 @@ from estimators.classifiers.calibration import (
     calibration,
     hedged,
 )
+from estimators.classifiers.copies import Copies
 from estimators.classifiers.scorers import Linear, Trainer
 from estimators.decisions.risk import normalised, rebalanced
-from estimators.fits.folds import Fold, Split, stratified
+from estimators.fits.folds import Fold, Split
 from estimators.fits.sample import NOTHING, Check, Sample
 from estimators.fits.scaling import Scaling, constant
 
@@ -63,11 +64,11 @@ class Recipe(NamedTuple):
     seed: int
 
 
-def _inner_folds(labels: Ints, recipe: Recipe) -> list[Fold]:
+def _inner_folds(labels: Ints, copies: Copies, recipe: Recipe) -> list[Fold]:
     """A class's only row is never held out, so that every fold knows every class."""
-    counts, found = np.bincount(labels), list[Fold]()
+    counts, found = np.bincount(labels[copies.originals]), list[Fold]()
     spare, held_so_far = counts[labels] > 1, np.zeros(len(counts), np.int64)
-    for kept, held in stratified(labels, INNER_FOLDS, recipe.split, recipe.seed):
+    for kept, held in copies.folds(labels, INNER_FOLDS, recipe.split, recipe.seed):
         if (free := spare[held]).any():
             found.append((np.concatenate((kept, held[~free])), held[free]))
         held_so_far += np.bincount(labels[held], minlength=len(counts))
@@ -93,11 +94,11 @@ def _searched(scored: Callable[[float], Floats], truth: Floats) -> tuple[float, 
 
 
 def _tuned(
-    z: Floats, labels: Ints, strength: float | None, recipe: Recipe, check: Check
+    z: Floats, labels: Ints, copies: Copies, strength: float | None, recipe: Recipe, check: Check
 ) -> tuple[float, Floats]:
     """The strength, unless it is given, and the calibration."""
     settled = strength is not None and recipe.calibrate is False
-    if settled or not (folds := _inner_folds(labels, recipe)):
+    if settled or not (folds := _inner_folds(labels, copies, recipe)):
         return 1.0 if strength is None else strength, NOTHING
     trainers = (recipe.trainer(z[kept], labels[kept], check) for kept, _ in folds)
     # Only a search needs all of them in memory at once.
@@ -132,6 +133,8 @@ def train(sample: Sample, recipe: Recipe, check: Check) -> Classifier:
         return Classifier(seen, counts[seen], scaling, certain, 0.0, NOTHING)
     z = np.ascontiguousarray(scaling.applied(sample.x))
     trainer = recipe.trainer(z, labels, check)
-    given = 0.0 if recipe.strength is None and trainer.plenty else recipe.strength
-    strength, parameters = _tuned(z, labels, given, recipe, check)
+    copies, given = Copies.among(z, labels), recipe.strength
+    if given is None and not copies.surplus and trainer.plenty:
+        given = 0.0
+    strength, parameters = _tuned(z, labels, copies, given, recipe, check)
     return Classifier(seen, counts[seen], scaling, trainer.fit(strength), strength, parameters)

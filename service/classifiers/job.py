@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimators.arrays import Floats
+from estimators.classifiers.copies import Copies
 from estimators.classifiers.training import Classifier
 from estimators.fits.sample import Check, Sample
 from service.classifiers.columns import surveyed
@@ -56,6 +57,12 @@ def _plan(document: Any, select: Select | None, settings: Settings, check: Check
     return planned(document, select, parse, settings, check)
 
 
+def _widest(plan: Plan) -> ClassifierSpec:
+    """A candidate with the inputs of them all."""
+    inputs = dict.fromkeys(name for _, spec in plan.candidates for name in spec.columns)
+    return _own(plan.candidates[0].spec).model_copy(update={"inputs": list(inputs)})
+
+
 def drafted(document: Any, settings: Settings, check: Check) -> Draft:
     """Whatever is wrong with the spec itself is refused before the table is read."""
     select = taken_select(document)
@@ -70,9 +77,8 @@ def drafted(document: Any, settings: Settings, check: Check) -> Draft:
         raise Invalid(f"A classifier has no {select.by}. Select by cv, loo or holdout.")
     unstated = isinstance(document, dict) and document.get("inputs") is None
     stated = document | {"inputs": _STAND_IN} if unstated else document
-    specs = [spec for _, spec in _plan(stated, select, settings, check).candidates]
-    inputs = list(dict.fromkeys(name for spec in specs for name in spec.columns))
-    return Draft(document, select, _own(specs[0]), None if inputs == _STAND_IN else inputs)
+    spec = _widest(_plan(stated, select, settings, check))
+    return Draft(document, select, spec, None if spec.inputs == _STAND_IN else spec.inputs)
 
 
 def prepared(draft: Draft, table: Table, query: CellsQuery, budget: Budget) -> Job:
@@ -108,12 +114,23 @@ def _complete(spec: ClassifierSpec, numbers: Numbers) -> tuple[Sample, Floats, P
     )
 
 
+def _without_copies(spec: ClassifierSpec, numbers: Numbers) -> Numbers:
+    """For selection, where the candidate that recalls its rows best would otherwise win."""
+    sample, complete = sampled(spec, numbers, spec.target)
+    if not (sample := only(sample, complete)).rows:
+        return numbers
+    if not (copies := Copies.among(sample.x, sample.y.astype(np.int64))).surplus:
+        return numbers
+    return numbers._replace(values=numbers.values[np.flatnonzero(complete)[copies.originals]])
+
+
 def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     numbers = job.numbers
     with np.errstate(all="ignore"):
         if job.plan.select:
             # A loss that misses a class is refused now, and not after all the candidates.
             _complete(_own(job.plan.candidates[0].spec), numbers)
+            job = job._replace(numbers=_without_copies(_widest(job.plan), numbers))
         winner, selected = chosen(job, budget)
         sample, values, policy = _complete(spec := _own(winner), numbers)
         model = spec.fit(sample, budget.afford)

@@ -7,10 +7,10 @@ import numpy as np
 
 from estimators.arrays import Floats, Ints
 from estimators.classifiers.assessment import EDGES, Reliability, confusion, surprises
+from estimators.classifiers.copies import Copies
 from estimators.classifiers.scorers import Linear
 from estimators.classifiers.training import Classifier
 from estimators.decisions.risk import Rule, decide
-from estimators.fits.folds import stratified
 from estimators.fits.sample import NOTHING, Check, Sample
 from service.errors import listed
 from service.schemas.classifiers.kinds import MixtureClassifierSpec
@@ -28,20 +28,27 @@ class _HeldOut(NamedTuple):
     labels: Ints  # places among the classes
     probabilities: Floats
     uncalibrated: float  # the log loss without calibration
+    copies: Copies
+
+    @property
+    def counts(self) -> Ints:
+        """By class, its rows without their copies."""
+        return np.bincount(self.labels[self.copies.originals])
 
 
 def _held_out(spec: ClassifierSpec, model: Classifier, sample: Sample, check: Check) -> _HeldOut:
     """Each fold is fitted as a request with only its rows would be, with all its choices anew."""
     labels, raw = np.searchsorted(model.seen, sample.y), 0.0
     probabilities = np.empty((len(model.seen), sample.rows)).T
-    for kept, held in stratified(labels, spec.refits(sample.rows), spec.split, spec.seed):
+    copies = Copies.among(sample.x, labels)
+    for kept, held in copies.folds(labels, spec.refits(sample.rows), spec.split, spec.seed):
         check()
         own, x = spec.fit(sample.at(kept), check), sample.x[held]
         probabilities[held] = found = own.among(model.seen, x)
         if len(own.calibration):
             found = own._replace(calibration=NOTHING).among(model.seen, x)
         raw += float(surprises(found, labels[held]).sum())
-    return _HeldOut(labels, probabilities, raw / sample.rows)
+    return _HeldOut(labels, probabilities, raw / sample.rows, copies)
 
 
 def _named(counts: Ints, classes: Sequence[str], choices: Sequence[str]) -> dict[str, Report]:
@@ -110,7 +117,11 @@ def _parameters(spec: ClassifierSpec, model: Classifier, classes: Sequence[str])
 
 
 def _on_rows(
-    spec: ClassifierSpec, model: Classifier, classes: Sequence[str], numbers: Numbers
+    spec: ClassifierSpec,
+    model: Classifier,
+    held: _HeldOut,
+    classes: Sequence[str],
+    numbers: Numbers,
 ) -> Iterator[str]:
     rows = len(numbers.values)
     if (dropped := rows - int(model.counts.sum())) > _MANY_DROPPED * rows:
@@ -124,10 +135,9 @@ def _on_rows(
         yield f"No complete row has the label {listed(lost)}, so it is no class. Fill in its rows."
     if idle := [spec.terms[place] for place in np.flatnonzero(np.isinf(model.scaling.unit))[:13]]:
         yield f"{listed(idle)} never vary in these rows, and have no effect. Leave them out."
-    if few := [
-        name for name, count in zip(classes, model.counts, strict=True) if count < _FEW_ROWS
-    ]:
-        alone = " A class's only row is always missed when it is held out." * (1 in model.counts)
+    counts = held.counts
+    if few := [name for name, count in zip(classes, counts, strict=True) if count < _FEW_ROWS]:
+        alone = " A class's only row is always missed when it is held out." * (1 in counts)
         yield (
             f"There are under {_FEW_ROWS} rows of {listed(few)}, so the probabilities and figures "
             f"are rough.{alone} Add rows, or merge classes."
@@ -140,7 +150,13 @@ def _on_figures(
     shares, calibration = model.counts / model.counts.sum(), report["calibration"]
     log_loss, without = report["log_loss"], calibration["log_loss_without"]
     gains = -np.log(shares)[held.labels] - surprises(held.probabilities, held.labels)
-    if gains.mean() <= 2 * gains.std() / np.sqrt(len(gains)):
+    if held.copies.surplus:
+        yield (
+            f"{held.copies.surplus:,} row(s) are copies of others, and are held out with them. "
+            "They still count in priors. If a class was oversampled, give classify its true share, "
+            "or send each row once: a loss needs no balanced classes."
+        )
+    if gains.mean() <= 2 * gains.std() / np.sqrt(len(held.copies.originals)):
         yield (
             "On held-out rows, the probabilities are not clearly better than the classes' shares "
             "alone. Try another kind, other inputs, or more rows."
@@ -153,10 +169,10 @@ def _on_figures(
     regrets = np.ptp(rule.loss, axis=1)
     if (regrets > 0).any():
         ratios = regrets / regrets[regrets > 0].min()
-        if ratios[worst := int((ratios / model.counts).argmax())] > model.counts[worst]:
+        if ratios[worst := int((ratios / held.counts).argmax())] > held.counts[worst]:
             yield (
                 f"One miss of {report['classes'][worst]!r} costs {ratios[worst]:.4g} times the "
-                f"mildest error, but it has only {model.counts[worst]:,} row(s). They cannot show "
+                f"mildest error, but it has only {held.counts[worst]:,} row(s). They cannot show "
                 "that misses are so rare, and expected_loss turns on single rows. Add rows of it."
             )
 
@@ -176,7 +192,7 @@ def reported(
         "count": sample.rows,
         "dropped": len(numbers.values) - sample.rows,
         "priors": by_name(classes, model.counts / sample.rows),
-        "folds": spec.refits(sample.rows),
+        "folds": spec.refits(len(held.copies.originals)),
         **_decisions(held, policy, spec.loss is None),
         "log_loss": surprises(held.probabilities, held.labels).mean(),
         "calibration": _calibration(held, model, classes),
@@ -184,7 +200,7 @@ def reported(
         **_parameters(spec, model, classes),
     }
     findings = (
-        *_on_rows(spec, model, classes, numbers),
+        *_on_rows(spec, model, held, classes, numbers),
         *_on_figures(spec, model, held, policy.rule, report),
     )
     return report | {"findings": findings}
