@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 from tests.calls import refused, table
 from tests.classifiers import (
@@ -59,3 +60,22 @@ def test_rows_that_repeat_by_chance_are_no_copies(client, noise):
     y = (site % 2) ^ (rng.random(600) < noise)
     answer = stored(put(client, {"kind": "logistic"}, table(site=[f"s{k}" for k in site], y=y)))
     assert answer["accuracy"] == pytest.approx(np.mean(y == site % 2))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stray_value_does_not_flatten_its_input(client, kind):
+    (x, y), (new, truth) = shifted(300, 3, 2.5), shifted(1000, 3, 2.5, seed=1)
+    x[[5, 8], 0] = -9999
+    answer = trained(client, kind, x, y, folds=2)
+    assert answer["dropped"] == 2
+    assert "'x0' has 2, such as -9999 in row 6" in answer["findings"][0]
+    best = special.expit(np.outer(2.5 * new[:, 0] - 2.5**2 / 2, [-1, 1]))
+    assert log_loss(probabilities(client, new), truth) < log_loss(best, truth) + 0.04
+    assert trained(client, kind, x, y, folds=2, strays="keep")["dropped"] == 0
+
+
+@pytest.mark.parametrize("far", [[0, 1, 2], range(3, 28, 2)])
+def test_far_values_that_go_with_a_class_are_kept(client, far):
+    x, y = shifted(300, 2, 1)
+    y[:3], x[far, 1] = 2, 1e4
+    assert trained(client, "lda", x, y)["dropped"] == 0

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from estimators.arrays import Floats
 from estimators.classifiers.copies import Copies
+from estimators.classifiers.strays import strays
 from estimators.classifiers.training import Classifier
 from estimators.fits.sample import Check, Sample
 from service.classifiers.columns import surveyed
@@ -68,7 +69,7 @@ def drafted(document: Any, settings: Settings, check: Check) -> Draft:
     select = taken_select(document)
     over = select.over if select else {}
     for key in over:
-        if key.partition(".")[0] in (*_UNSCORED, "categories"):
+        if key.partition(".")[0] in (*_UNSCORED, "categories", "strays"):
             raise Invalid(
                 f"Candidates are scored by their probabilities on the same rows, so {shown(key)} "
                 "cannot vary. Take it out of select. To try another loss, give it to classify."
@@ -114,6 +115,26 @@ def _complete(spec: ClassifierSpec, numbers: Numbers) -> tuple[Sample, Floats, P
     )
 
 
+def _without_strays(spec: ClassifierSpec, numbers: Numbers) -> tuple[Numbers, list[str]]:
+    """With gaps in their place, and a finding."""
+    values, examples = numbers.values, []
+    target = numbers.select((spec.target,))[:, 0]
+    for name in spec.columns if spec.strays == "drop" else ():
+        column = values[:, place := numbers.names.index(name)]
+        rows = np.flatnonzero(~np.isnan(column + target))
+        if len(rows := rows[strays(column[rows], target[rows].astype(np.int64))]):
+            examples.append(
+                f"{shown(name)} has {len(rows):,}, such as {column[rows[0]]:g} in row {rows[0] + 1:,}"
+            )
+            values = values.copy("K") if values is numbers.values else values
+            values[rows, place] = np.nan
+    finding = (
+        f"Rows are dropped for lone values far from all the others: {'; '.join(examples[:5])}. "
+        'Correct them, or if they are real, give "strays":"keep".'
+    )
+    return numbers._replace(values=values), [finding] if examples else []
+
+
 def _without_copies(spec: ClassifierSpec, numbers: Numbers) -> Numbers:
     """For selection, where the candidate that recalls its rows best would otherwise win."""
     sample, complete = sampled(spec, numbers, spec.target)
@@ -125,17 +146,17 @@ def _without_copies(spec: ClassifierSpec, numbers: Numbers) -> Numbers:
 
 
 def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
-    numbers = job.numbers
+    numbers, on_strays = _without_strays(widest := _widest(job.plan), job.numbers)
     with np.errstate(all="ignore"):
         if job.plan.select:
             # A loss that misses a class is refused now, and not after all the candidates.
             _complete(_own(job.plan.candidates[0].spec), numbers)
-            job = job._replace(numbers=_without_copies(_widest(job.plan), numbers))
+            job = job._replace(numbers=_without_copies(widest, numbers))
         winner, selected = chosen(job, budget)
         sample, values, policy = _complete(spec := _own(winner), numbers)
         model = spec.fit(sample, budget.afford)
         answer = reported(spec, model, sample, policy, numbers, budget.afford)
-    answer["findings"] = [*job.findings, *answer["findings"]]
+    answer["findings"] = [*job.findings, *on_strays, *answer["findings"]]
     spans = np.array([values.min(axis=0), values.max(axis=0)])
     dated = np.isin(spec.columns, numbers.dated).astype(np.float64)
     kept = Kept(model, np.array(policy.classes), spans, dated)

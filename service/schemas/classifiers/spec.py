@@ -56,6 +56,9 @@ class ClassifierSpec(RuleKeys, FitSpec):
     calibrate: Annotated[StrictBool | Literal["auto"], must_be('true, false or "auto"')] = Field(
         "auto", description="`auto` calibrates if that lowers the log loss of held-out rows."
     )
+    strays: Literal["drop", "keep"] = Field(
+        "drop", description="For rows with a lone value far from all the others, such as -9999."
+    )
     folds: Folds = Field(5, description="For the answer's figures. `loo` leaves out each row.")
     split: Literal["shuffled", "blocks"] = Field(
         "shuffled", description="`blocks` holds out runs of neighbouring rows, for a time series."
