@@ -79,3 +79,11 @@ def test_far_values_that_go_with_a_class_are_kept(client, far):
     x, y = shifted(300, 2, 1)
     y[:3], x[far, 1] = 2, 1e4
     assert trained(client, "lda", x, y)["dropped"] == 0
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_three_rows_give_no_certainty(client, kind):
+    trained(client, kind, [[1], [1.1], [2]], ["a", "a", "b"])
+    found = probabilities(client, [[1], [2]])
+    assert found.argmax(axis=1).tolist() == [0, 1]
+    assert found.min() > 1e-4
