@@ -87,3 +87,11 @@ def test_three_rows_give_no_certainty(client, kind):
     found = probabilities(client, [[1], [2]])
     assert found.argmax(axis=1).tolist() == [0, 1]
     assert found.min() > 1e-4
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_counter_with_rows_missing_does_not_give_away_sorted_labels(client, direction):
+    rng = np.random.default_rng(0)
+    sample = np.delete(np.arange(66), [3, 4, 20, 31, 50, 60])[::direction]
+    data = table(sample=sample, has_id=rng.integers(2, size=60), y=np.arange(60) // 30)
+    assert stored(put(client, {"kind": "lda"}, data))["inputs"] == ["has_id"]

@@ -104,14 +104,18 @@ def names_rows(heading: str, column: Column) -> bool:
         return len(numbers) > 2 and numbers.is_sorted() and 2 * numbers.n_unique() > len(numbers)
     if not (_ID.fullmatch(name) or _CAMEL_ID.fullmatch(heading.strip())):
         return False
-    return bool((_as_numbers(column) % 1 == 0).all())
+    # A flag such as has_id tells no rows apart.
+    numbers = _as_numbers(column)
+    return bool((numbers % 1 == 0).all()) and not numbers.is_between(0, 1).all()
 
 
 def counts_rows(column: Column) -> bool:
-    """Whether it goes up by one a row, for longer than a measurement would."""
+    """Whether it counts up or down, if with a few rows missing, for longer than a measurement."""
 
     def steps_by_one(cells: Column) -> bool:
-        numbers = _as_numbers(cells).to_numpy()
-        return len(numbers) >= _SURE_COUNTER and bool((np.diff(numbers) == 1).all())
+        if len(numbers := _as_numbers(cells).to_numpy()) < _SURE_COUNTER:
+            return False
+        steps = np.diff(numbers) * np.sign(numbers[-1] - numbers[0])
+        return bool((steps >= 1).all() and np.median(steps) == 1)
 
     return steps_by_one(column[:_SURE_COUNTER]) and steps_by_one(column)
