@@ -95,3 +95,9 @@ def test_a_counter_with_rows_missing_does_not_give_away_sorted_labels(client, di
     sample = np.delete(np.arange(66), [3, 4, 20, 31, 50, 60])[::direction]
     data = table(sample=sample, has_id=rng.integers(2, size=60), y=np.arange(60) // 30)
     assert stored(put(client, {"kind": "lda"}, data))["inputs"] == ["has_id"]
+
+
+def test_classes_must_be_the_labels(client):
+    data = table(x=[1, 2, 4, 3, 7, 9], y=list("aabbcc"))
+    for classes, cause in ("ab", "misses the class 'c'"), ("abcd", "'d', which is no class"):
+        assert cause in refused(put(client, {"kind": "lda", "classes": list(classes)}, data))

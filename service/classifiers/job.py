@@ -17,7 +17,7 @@ from service.fits.job import Job, Outcome, chosen, no_rows
 from service.fits.samples import only, sampled
 from service.schemas.classifiers.kinds import parse_among_kinds, parse_classifier
 from service.schemas.classifiers.spec import ClassifierSpec
-from service.schemas.decisions import Policy
+from service.schemas.decisions import Policy, in_order, names_of
 from service.schemas.fits.plan import Plan, Select, planned, taken_select
 from service.schemas.fits.spec import FitSpec
 from service.schemas.queries import CellsQuery
@@ -107,6 +107,8 @@ def _complete(spec: ClassifierSpec, numbers: Numbers) -> tuple[Sample, Floats, P
             f"Every complete row has the label {listed(classes)} in {shown(spec.target)}. Add rows "
             "of another class."
         )
+    if spec.classes:
+        in_order("classes", dict.fromkeys(names_of("classes", spec.classes)), classes)
     values = numbers.select(spec.columns)
     return (
         sample,
