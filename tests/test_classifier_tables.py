@@ -101,3 +101,8 @@ def test_classes_must_be_the_labels(client):
     data = table(x=[1, 2, 4, 3, 7, 9], y=list("aabbcc"))
     for classes, cause in ("ab", "misses the class 'c'"), ("abcd", "'d', which is no class"):
         assert cause in refused(put(client, {"kind": "lda", "classes": list(classes)}, data))
+
+
+def test_an_input_may_be_named_like_a_key(client):
+    stored(put(client, {"kind": "lda"}, table(Priors=[0, 1, 5, 7], y=list("aabb"))))
+    assert client.post(f"{C}/classify", json={"priors": 6}).json()["rows"][0]["action"] == "b"

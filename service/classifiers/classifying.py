@@ -18,11 +18,12 @@ from service.schemas.decisions import Policy, shares
 from service.schemas.models import validated
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
+from service.tables.names import caseless
 from service.tables.numbers import Forms, plain_rows, read_table
 from service.tables.results import Results
 from service.tables.table import SHORT, Table
 
-_KEYS = frozenset(ClassifySpec.model_fields)
+_KEYS = frozenset((*ClassifySpec.model_fields, "data"))
 _ALL = np.ones(SHORT, np.bool_)
 
 
@@ -34,6 +35,7 @@ class Decider:
         self._model, classes, spans, dated = unpack_as(Kept, models, spec.stored, 1)[0]
         self._forms, (low, high) = Forms.of(spec.columns, dated, spans), spans
         self.size, self._columns, self._choices = len(models), spec.columns, spec.choices
+        self._keys = _KEYS.difference(map(caseless, spec.columns))
         self._policy = spec.policy(classes.tolist(), spec.classes)
         # A row is far out once it is the fitted range's own width beyond that range.
         reach = np.where(high > low, high - low, np.inf)
@@ -43,9 +45,9 @@ class Decider:
     def parts(self, document: Any) -> tuple[dict[str, Any], Any]:
         """The keys of a JSON body, and its table. A body with no `data` is a table itself."""
         if isinstance(document, dict):
-            if "data" in document and ("data" not in self._columns or _is_table(document["data"])):
+            if "data" in document and ("data" in self._keys or _is_table(document["data"])):
                 return document, document.pop("data")
-            if keys := sorted(_KEYS.intersection(document).difference(self._columns)):
+            if keys := sorted(self._keys.intersection(document)):
                 raise Invalid(f'With {listed(keys)}, put the rows to classify under "data".')
         return {}, document
 
