@@ -58,7 +58,7 @@ class _Classes:
         # An input that is fixed within each class gets one row's worth of its whole variance.
         # So does one whose spread rests on one pair of rows, since none can be held out to test it.
         measured = (pooled > _ROUNDING) & (self._freedom > 1)
-        self._pooled = np.where(measured, pooled, 1 / (self._freedom + 1))
+        self._pooled = np.where(measured, pooled, 1 / max(self._freedom, 1))
 
     def _by_class(self, rows: Floats) -> list[Floats]:
         return [rows[a : a + n] for a, n in zip(self._firsts, self._counts, strict=True)]

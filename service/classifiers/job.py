@@ -125,9 +125,8 @@ def _without_strays(spec: ClassifierSpec, numbers: Numbers) -> tuple[Numbers, li
         column = values[:, place := numbers.names.index(name)]
         rows = np.flatnonzero(~np.isnan(column + target))
         if len(rows := rows[strays(column[rows], target[rows].astype(np.int64))]):
-            examples.append(
-                f"{shown(name)} has {len(rows):,}, such as {column[rows[0]]:g} in row {rows[0] + 1:,}"
-            )
+            first = f"{column[rows[0]]:g} in row {rows[0] + 1:,}"
+            examples.append(f"{shown(name)} has {len(rows):,}, such as {first}")
             values = values.copy("K") if values is numbers.values else values
             values[rows, place] = np.nan
     finding = (
