@@ -18,11 +18,12 @@ from service.schemas.decisions import Policy, shares
 from service.schemas.models import validated
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
-from service.tables.numbers import plain_rows, read_table
+from service.tables.names import caseless
+from service.tables.numbers import Forms, plain_rows, read_table
 from service.tables.results import Results
 from service.tables.table import SHORT, Table
 
-_KEYS = frozenset(ClassifySpec.model_fields)
+_KEYS = frozenset((*ClassifySpec.model_fields, "data"))
 _ALL = np.ones(SHORT, np.bool_)
 
 
@@ -31,8 +32,10 @@ class Decider:
 
     def __init__(self, text: str, models: bytes) -> None:
         self._spec = spec = parse_classifier(orjson.loads(text))
-        self._model, classes, (low, high) = unpack_as(Kept, models, spec.stored, 1)[0]
+        self._model, classes, spans, dated = unpack_as(Kept, models, spec.stored, 1)[0]
+        self._forms, (low, high) = Forms.of(spec.columns, dated, spans), spans
         self.size, self._columns, self._choices = len(models), spec.columns, spec.choices
+        self._keys = _KEYS.difference(map(caseless, spec.columns))
         self._policy = spec.policy(classes.tolist(), spec.classes)
         # A row is far out once it is the fitted range's own width beyond that range.
         reach = np.where(high > low, high - low, np.inf)
@@ -42,9 +45,9 @@ class Decider:
     def parts(self, document: Any) -> tuple[dict[str, Any], Any]:
         """The keys of a JSON body, and its table. A body with no `data` is a table itself."""
         if isinstance(document, dict):
-            if "data" in document and ("data" not in self._columns or _is_table(document["data"])):
+            if "data" in document and ("data" in self._keys or _is_table(document["data"])):
                 return document, document.pop("data")
-            if keys := sorted(_KEYS.intersection(document).difference(self._columns)):
+            if keys := sorted(self._keys.intersection(document)):
                 raise Invalid(f'With {listed(keys)}, put the rows to classify under "data".')
         return {}, document
 
@@ -67,6 +70,7 @@ class Decider:
         """For a few JSON rows that hold the inputs as numbers, and nothing else."""
         if self._choices or (numbers := plain_rows(data, self._columns, query)) is None:
             return None
+        self._forms.check(numbers)
         policy, priors = self._rule(keys)
         with np.errstate(all="ignore"):
             probabilities = self._model.probabilities(values := numbers.values, priors)
@@ -77,6 +81,7 @@ class Decider:
         policy, priors = self._rule(keys)
         budget.hold(table.rows * max(len(policy.classes) + len(policy.choices), self._spec.width))
         numbers = read_table(table, self._columns, (), query, choices=self._choices)
+        self._forms.check(numbers)
         complete = complete_rows(values := numbers.values)
         rows = values if complete.all() else values[complete]
         probabilities = np.empty((len(policy.classes), len(rows))).T

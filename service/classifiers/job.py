@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from estimators.arrays import Floats
+from estimators.classifiers.copies import Copies
+from estimators.classifiers.strays import strays
 from estimators.classifiers.training import Classifier
 from estimators.fits.sample import Check, Sample
 from service.classifiers.columns import surveyed
@@ -15,7 +17,7 @@ from service.fits.job import Job, Outcome, chosen, no_rows
 from service.fits.samples import only, sampled
 from service.schemas.classifiers.kinds import parse_among_kinds, parse_classifier
 from service.schemas.classifiers.spec import ClassifierSpec
-from service.schemas.decisions import Policy
+from service.schemas.decisions import Policy, in_order, names_of
 from service.schemas.fits.plan import Plan, Select, planned, taken_select
 from service.schemas.fits.spec import FitSpec
 from service.schemas.queries import CellsQuery
@@ -36,6 +38,7 @@ class Kept(NamedTuple):
     model: Classifier
     classes: NDArray[np.str_]
     spans: Floats  # the lowest and the highest of each input
+    dated: Floats  # by input, 1 if it held dates
 
 
 class Draft(NamedTuple):
@@ -55,12 +58,18 @@ def _plan(document: Any, select: Select | None, settings: Settings, check: Check
     return planned(document, select, parse, settings, check)
 
 
+def _widest(plan: Plan) -> ClassifierSpec:
+    """A candidate with the inputs of them all."""
+    inputs = dict.fromkeys(name for _, spec in plan.candidates for name in spec.columns)
+    return _own(plan.candidates[0].spec).model_copy(update={"inputs": list(inputs)})
+
+
 def drafted(document: Any, settings: Settings, check: Check) -> Draft:
     """Whatever is wrong with the spec itself is refused before the table is read."""
     select = taken_select(document)
     over = select.over if select else {}
     for key in over:
-        if key.partition(".")[0] in (*_UNSCORED, "categories"):
+        if key.partition(".")[0] in (*_UNSCORED, "categories", "strays"):
             raise Invalid(
                 f"Candidates are scored by their probabilities on the same rows, so {shown(key)} "
                 "cannot vary. Take it out of select. To try another loss, give it to classify."
@@ -69,9 +78,8 @@ def drafted(document: Any, settings: Settings, check: Check) -> Draft:
         raise Invalid(f"A classifier has no {select.by}. Select by cv, loo or holdout.")
     unstated = isinstance(document, dict) and document.get("inputs") is None
     stated = document | {"inputs": _STAND_IN} if unstated else document
-    specs = [spec for _, spec in _plan(stated, select, settings, check).candidates]
-    inputs = list(dict.fromkeys(name for spec in specs for name in spec.columns))
-    return Draft(document, select, _own(specs[0]), None if inputs == _STAND_IN else inputs)
+    spec = _widest(_plan(stated, select, settings, check))
+    return Draft(document, select, spec, None if spec.inputs == _STAND_IN else spec.inputs)
 
 
 def prepared(draft: Draft, table: Table, query: CellsQuery, budget: Budget) -> Job:
@@ -99,6 +107,8 @@ def _complete(spec: ClassifierSpec, numbers: Numbers) -> tuple[Sample, Floats, P
             f"Every complete row has the label {listed(classes)} in {shown(spec.target)}. Add rows "
             "of another class."
         )
+    if spec.classes:
+        in_order("classes", dict.fromkeys(names_of("classes", spec.classes)), classes)
     values = numbers.select(spec.columns)
     return (
         sample,
@@ -107,16 +117,48 @@ def _complete(spec: ClassifierSpec, numbers: Numbers) -> tuple[Sample, Floats, P
     )
 
 
+def _without_strays(spec: ClassifierSpec, numbers: Numbers) -> tuple[Numbers, list[str]]:
+    """With gaps in their place, and a finding."""
+    values, examples = numbers.values, []
+    target = numbers.select((spec.target,))[:, 0]
+    for name in spec.columns if spec.strays == "drop" else ():
+        column = values[:, place := numbers.names.index(name)]
+        rows = np.flatnonzero(~np.isnan(column + target))
+        if len(rows := rows[strays(column[rows], target[rows].astype(np.int64))]):
+            first = f"{column[rows[0]]:g} in row {rows[0] + 1:,}"
+            examples.append(f"{shown(name)} has {len(rows):,}, such as {first}")
+            values = values.copy("K") if values is numbers.values else values
+            values[rows, place] = np.nan
+    finding = (
+        f"Rows are dropped for lone values far from all the others: {'; '.join(examples[:5])}. "
+        'Correct them, or if they are real, give "strays":"keep".'
+    )
+    return numbers._replace(values=values), [finding] if examples else []
+
+
+def _without_copies(spec: ClassifierSpec, numbers: Numbers) -> Numbers:
+    """For selection, where the candidate that recalls its rows best would otherwise win."""
+    sample, complete = sampled(spec, numbers, spec.target)
+    if not (sample := only(sample, complete)).rows:
+        return numbers
+    if not (copies := Copies.among(sample.x, sample.y.astype(np.int64))).surplus:
+        return numbers
+    return numbers._replace(values=numbers.values[np.flatnonzero(complete)[copies.originals]])
+
+
 def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
-    numbers = job.numbers
+    numbers, on_strays = _without_strays(widest := _widest(job.plan), job.numbers)
     with np.errstate(all="ignore"):
         if job.plan.select:
             # A loss that misses a class is refused now, and not after all the candidates.
             _complete(_own(job.plan.candidates[0].spec), numbers)
+            job = job._replace(numbers=_without_copies(widest, numbers))
         winner, selected = chosen(job, budget)
         sample, values, policy = _complete(spec := _own(winner), numbers)
         model = spec.fit(sample, budget.afford)
         answer = reported(spec, model, sample, policy, numbers, budget.afford)
-    answer["findings"] = [*job.findings, *answer["findings"]]
-    kept = Kept(model, np.array(policy.classes), np.array([values.min(axis=0), values.max(axis=0)]))
+    answer["findings"] = [*job.findings, *on_strays, *answer["findings"]]
+    spans = np.array([values.min(axis=0), values.max(axis=0)])
+    dated = np.isin(spec.columns, numbers.dated).astype(np.float64)
+    kept = Kept(model, np.array(policy.classes), spans, dated)
     return Outcome.of(name, spec, sample.rows, answer | selected | numbers.remarks, [kept])
