@@ -106,3 +106,12 @@ def test_classes_must_be_the_labels(client):
 def test_an_input_may_be_named_like_a_key(client):
     stored(put(client, {"kind": "lda"}, table(Priors=[0, 1, 5, 7], y=list("aabb"))))
     assert client.post(f"{C}/classify", json={"priors": 6}).json()["rows"][0]["action"] == "b"
+
+
+@pytest.mark.parametrize("codes", [["1.1", "1.10", "2"], ["01", "1", "2"], ["1", "1.0", "2"]])
+def test_codes_that_are_one_number_are_never_merged_unasked(client, codes):
+    response = put(client, {"kind": "lda"}, table(x=np.cos(np.arange(12)), y=codes * 4))
+    if "1.0" in codes:
+        assert stored(response)["classes"] == ["1", "2"]
+    else:
+        assert "the same number" in refused(response)

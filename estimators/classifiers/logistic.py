@@ -15,7 +15,7 @@ from estimators.fits.sample import Check, pieces
 # With more unknowns than this, a Hessian costs more than all the steps that it saves.
 _NEWTON_UNKNOWNS = 120
 _TOLERANCE = 1e-9
-_CACHED = 2**15  # numbers that are worked on at a time
+_CACHED = 2**16  # numbers that are worked on at a time
 
 
 class Logistic:
@@ -31,27 +31,33 @@ class Logistic:
         counts, self._check = np.bincount(labels), check
         self._axes, squares = principal_axes(z)
         self._squares = np.append(squares, len(z))
-        self._terms = np.ones((len(self._squares), len(z)))
-        np.matmul(self._axes.T, z.T, out=self._terms[:-1])
-        self._truth = np.equal.outer(np.arange(len(counts)), labels).astype(np.float64)
+        self._blocks: list[tuple[Floats, Floats]] = []  # terms × rows, and classes × rows
+        for some in pieces(len(z), max(_CACHED // max(len(self._squares), len(counts)), 128)):
+            terms = np.ones((len(self._squares), len(labels[some])))
+            np.matmul(self._axes.T, z[some].T, out=terms[:-1])
+            truth = np.equal.outer(np.arange(len(counts)), labels[some]).astype(np.float64)
+            self._blocks.append((terms, truth))
         # Two classes have one weight an input, their log odds, as is the custom.
         pair = np.array([[-0.5], [0.5]])
         self._contrasts = pair if len(counts) == 2 else linalg.helmert(len(counts)).T
         self._hessian: Floats | None = None  # of the log loss, where it was last taken
-        self._found = np.zeros((len(counts) - 1, len(self._terms)))
+        self._found = np.zeros((len(counts) - 1, len(self._squares)))
         self._found[:, -1] = np.log(counts) @ self._contrasts / (self._contrasts**2).sum(axis=0)
 
-    def _objective(self, penalties: Floats, at: Floats) -> tuple[float, Floats, Floats]:
+    def _objective(self, penalties: Floats, at: Floats) -> tuple[float, Floats, list[Floats]]:
         weights = self._contrasts @ at.reshape(self._found.shape)
-        loss, probabilities = log_loss(weights @ self._terms, self._truth)
-        slope = self._contrasts.T @ ((probabilities - self._truth) @ self._terms.T)
+        loss, pulls, probabilities = 0.0, np.zeros(weights.shape), []
+        for terms, truth in self._blocks:
+            own, shares = log_loss(weights @ terms, truth)
+            loss, pulls = loss + own, pulls + (shares - truth) @ terms.T
+            probabilities.append(shares)
+        slope = self._contrasts.T @ pulls
         pull = penalties * at
         return loss + float(pull @ at) / 2, slope.ravel() + pull, probabilities
 
-    def _curvature(self, penalties: Floats, probabilities: Floats) -> Floats:
+    def _curvature(self, penalties: Floats, probabilities: list[Floats]) -> Floats:
         contrasts, blocks = self._contrasts.T, np.zeros(self._found.shape * 2)
-        for some in pieces(probabilities.shape[1], _CACHED // len(self._terms)):
-            terms, shares = self._terms[:, some], probabilities[:, some]
+        for (terms, _), shares in zip(self._blocks, probabilities, strict=True):
             means = contrasts @ shares
             for a, b in combinations_with_replacement(range(len(contrasts)), 2):
                 covariances = contrasts[a] * contrasts[b] @ shares - means[a] * means[b]

@@ -1,6 +1,7 @@
 """The log loss of scores, and Newton's method for the parameters that minimise it."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -8,8 +9,7 @@ from scipy.linalg import lapack
 from estimators.arrays import Floats
 from estimators.fits.sample import Check
 
-# From parameters to the loss, its gradient, and the probabilities that its Hessian is made of.
-Objective = Callable[[Floats], tuple[float, Floats, Floats]]
+Shares = TypeVar("Shares")
 _STEPS, _HALVINGS = 200, 60
 # A Hessian serves again as long as each step leaves less than this share of the loss to gain.
 _BRISK = 0.1
@@ -47,8 +47,8 @@ def _step(hessian: Floats, slope: Floats, at: Floats, positive: int) -> Floats:
 
 
 def minimum(
-    objective: Objective,
-    curvature: Callable[[Floats], Floats],
+    objective: Callable[[Floats], tuple[float, Floats, Shares]],
+    curvature: Callable[[Shares], Floats],
     start: Floats,
     tolerance: float,
     check: Check,
@@ -57,6 +57,7 @@ def minimum(
 ) -> Floats:
     """Of a convex loss, to within `tolerance`. The first `positive` parameters stay ≥ 0.
 
+    `objective` gives the loss, its gradient, and the probabilities that `curvature` needs.
     `guess` is a Hessian from nearby, to begin with.
     """
     at, (loss, slope, probabilities) = start, objective(start)

@@ -46,6 +46,11 @@ def _labels(heading: str, counts: Counter[str], named: Iterable[str] = ()) -> tu
             f"Column {shown(heading)} has {len(labels or counts):,} different values, but may have "
             f"{MOST_CLASSES:,} labels at most. Group them; or to predict an amount, use /v1/fits."
         )
+    if twins := survey.twins(counts):
+        raise Invalid(
+            f"Column {shown(heading)} has {listed(twins)}, which are the same number. If they are "
+            "one label, spell it one way; if they are two, put a letter before each."
+        )
     for label in labels:
         if not _printable(label):
             raise Invalid(

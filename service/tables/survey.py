@@ -24,6 +24,7 @@ _ID = re.compile(
 )
 _CAMEL_ID = re.compile(r".*[a-z]I[Dd]")
 _AMOUNT = re.compile(rf"[$€£¥]?[+-]?\d[\d.,' ]*(?:[$€£¥]|{UNIT.pattern})?", re.IGNORECASE)
+_WHOLE_ENDING = re.compile(r"\.0*$")
 _RATINGS = 5  # so few amounts, such as 12V and 24V, are labels
 _SURE_COUNTER = 30  # rows. Fewer may well be a measured series
 
@@ -77,6 +78,14 @@ def labels_among(counts: Counter[str], named: Iterable[str] = ()) -> tuple[str, 
         if not is_blank(spelling) or key in wanted:
             names.setdefault(key, _name(spelling))
     return tuple(names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key)))
+
+
+def twins(counts: Counter[str]) -> list[str]:
+    """Codes such as `1.1` and `1.10`, or `01` and `1`, that would match the same cells."""
+    codes: dict[float, set[str]] = {}
+    for text in filter(NUMBER.fullmatch, map(str.strip, counts)):
+        codes.setdefault(float(text), set()).add(_WHOLE_ENDING.sub("", text).lstrip("+"))
+    return next((sorted(own) for own in codes.values() if len(own) > 1), [])
 
 
 def _as_numbers(column: Column) -> pl.Series:
