@@ -18,7 +18,7 @@ SECONDS = {"POST": 20, "GET": 5}
 def wrk(client, seconds, *arguments):
     """Requests a second, and the 99th percentile of latency in milliseconds."""
     script = Path(__file__).with_name("load.lua")
-    options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script]
+    options = ["-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--timeout", "30s", "-s", script]
     command = ["wrk", *options, str(client.base_url), "--", *arguments]
     rate, p99, failed = subprocess.check_output(command, text=True).split()[-3:]
     if int(failed):

@@ -82,9 +82,9 @@ def labels_among(counts: Counter[str], named: Iterable[str] = ()) -> tuple[str, 
 
 def twins(counts: Counter[str]) -> list[str]:
     """Codes such as `1.1` and `1.10`, or `01` and `1`, that would match the same cells."""
-    codes: dict[float, set[str]] = {}
+    codes: dict[object, set[str]] = {}
     for text in filter(NUMBER.fullmatch, map(str.strip, counts)):
-        codes.setdefault(float(text), set()).add(_WHOLE_ENDING.sub("", text).lstrip("+"))
+        codes.setdefault(label_key(text), set()).add(_WHOLE_ENDING.sub("", text).lstrip("+"))
     return next((sorted(own) for own in codes.values() if len(own) > 1), [])
 
 

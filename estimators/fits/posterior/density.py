@@ -98,7 +98,7 @@ def _weighed(table: Floats, R: Floats, register: int, is_value: bool, first: int
     return found * load(table, (len(table) - 1, first + c))
 
 
-@kernel
+@inline
 def _product(
     table: Floats, R: Floats, outputs: Ints, i: int, j: int, first: int, count: int
 ) -> float:
@@ -110,7 +110,7 @@ def _product(
     return total(sums)
 
 
-@kernel
+@inline
 def _squares(program: Program, table: Floats, R: Floats, point: Floats, pull: Floats) -> float:
     """The weighted sum of squares. With a sloped program, half its gradient is added to `pull`."""
     last, squares = len(program.outputs) - 1, 0.0
@@ -159,7 +159,7 @@ def _shear(model: Model, room: Room, place: Floats, point: Floats) -> float:
     return stretch
 
 
-@kernel
+@inline
 def log_density(
     model: Model, room: Room, place: Floats, point: Floats, pull: Floats
 ) -> tuple[float, float, float]:

@@ -25,7 +25,7 @@ _FOLLOWED, _MOST_FOLLOWED = 3, 32
 _HOPELESS = 25.0  # below the highest point tried, in log density and for each dimension
 _FURTHER = 1.6
 _PILOT_ROWS = 2000
-_APART = 3.0  # standard deviations between two peaks
+_APART, _ATOP = 3.0, 0.5  # standard deviations: between two peaks, and from a start to its own
 _NEGLIGIBLE = 1e-5  # share of the probability
 
 
@@ -108,6 +108,9 @@ def explore(
     middle = _from_prior(misfit, priors, quartiles, first)
     others = [*_summits(misfit, target, priors, flat, first), *_lows(misfit, flat, first)]
     for start in {own.tobytes(): own for own in (*firsts, middle[1], *others)}.values():
+        smooth = [] if misfit.formula.cornered else peaks + twins
+        if any(peak.settled and peak.distance(target, start) < _ATOP for peak in smooth):
+            continue
         if (new := climb(misfit, target, start, known=peaks + twins)) is None:
             continue
         near = [old for old in peaks if _together(target, old, new)]

@@ -1,8 +1,8 @@
 """Adaptive Metropolis-Hastings.
 
-A step tries a draw from a mixture that covers the whole posterior, and then a random walk in the
-shape of one of its parts. The mixture is fitted anew between runs and never within one, so the
-draws that are kept come from a chain that leaves the posterior exactly as it is.
+A step tries a draw from a mixture that covers the whole posterior. Every other step also tries a
+random walk, in the shape of one of its parts. The mixture is fitted anew between runs and never
+within one, so the draws that are kept come from a chain that leaves the posterior exactly as it is.
 """
 
 import math
@@ -14,14 +14,14 @@ from scipy import special
 from sklearn.mixture import GaussianMixture
 
 from estimators.arrays import Floats
-from estimators.compiled import entry, kernel
+from estimators.compiled import entry, inline
 from estimators.fits.library import guarded
 from estimators.fits.posterior.density import Model, log_density, room_for
 from estimators.fits.posterior.landscape import Landscape
 from estimators.fits.posterior.target import Target
 from estimators.fits.sample import SLICE, Unfittable, pieces
 
-_WARM_UP = 100  # steps
+_WARM_UP = 100  # draws a chain
 _ACCEPTED = 0.3  # the share of random walks that the step size is tuned to
 _NUDGE = 1e-3  # standard deviations
 _DEFENCE = 0.1  # the share of a mixture that goes to each safeguard
@@ -118,7 +118,7 @@ class Proposal(NamedTuple):
         return places, logs
 
 
-@kernel
+@inline
 def _log_proposal(proposal: Proposal, place: Floats) -> float:
     top, total = -math.inf, 0.0
     for k in range(len(proposal.weights)):
@@ -137,7 +137,7 @@ def _log_proposal(proposal: Proposal, place: Floats) -> float:
     return top + math.log(total)
 
 
-@kernel
+@inline
 def _part(weights: Floats, share: float) -> int:
     k = 0
     while k < len(weights) - 1 and share >= weights[k]:
@@ -145,7 +145,7 @@ def _part(weights: Floats, share: float) -> int:
     return k
 
 
-@kernel
+@inline
 def _move(start: Floats, root: Floats, size: float, normal: Floats, end: Floats) -> None:
     for i in range(len(end)):
         step = 0.0
@@ -187,7 +187,7 @@ def _walk(
     height, _, state[-2] = log_density(model, room, place, point, none)
     offered = _log_proposal(proposal, place)
     for n in range(len(offers)):
-        for walks in (False, True):
+        for walks in range(1 + (n + 1) % 2):
             if walks:
                 for i in range(count):
                     normal[i] = rng.standard_normal()
@@ -230,7 +230,7 @@ class Chains:
     @property
     def seconds(self) -> float:
         """That a step takes, roughly."""
-        return 2 * self.chart.seconds + 2e-8 * _MOST_PARTS * (1 + self._count**2 / 20)
+        return 1.5 * self.chart.seconds + 2e-8 * _MOST_PARTS * (1 + self._count**2 / 20)
 
     @property
     def places(self) -> Floats:

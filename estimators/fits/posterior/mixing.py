@@ -6,16 +6,18 @@ Draws are quantities × chains × steps.
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, special, stats
+from scipy import fft, special
 
 from estimators.arrays import Floats
 
 MOST_R_HAT, LEAST_EFFECTIVE = 1.01, 400
 _WANTED = 0.25  # effective draws for each draw that is kept
 _MOST_STEPS, _SECONDS_A_DRAW = 512, 1e-3  # for each draw that is kept
+_CHEAP = 2e-6  # seconds of steps for each draw, which cost no more than the rest of a request
 
 
 def _halves(draws: Floats) -> Floats:
@@ -23,15 +25,20 @@ def _halves(draws: Floats) -> Floats:
     return np.concatenate((draws[..., :half], draws[..., -half:]), axis=1)
 
 
+@lru_cache(maxsize=2)
+def _scores(count: int) -> Floats:
+    """By twice the rank from zero, since tied draws share a mean rank that may be a half."""
+    return np.asarray(special.ndtri((np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25)))
+
+
 def _ranked(draws: Floats) -> Floats:
     """As normal scores, which have a variance whatever the draws' tails."""
-    flat = np.nan_to_num(draws.reshape(len(draws), -1))
-    count = flat.shape[1]
-    # Tied draws share their mean rank, which may be a half.
-    scores = special.ndtri((np.arange(2, 2 * count + 1) / 2 - 0.375) / (count + 0.25))
-    return np.asarray(scores[(2 * stats.rankdata(flat, axis=1)).astype(np.int64) - 2]).reshape(
-        draws.shape
-    )
+    ranked = np.empty((len(draws), draws[0].size))
+    for own, scores in zip(draws.reshape(ranked.shape), ranked, strict=True):
+        order = np.argsort(own)
+        edges = np.flatnonzero(np.diff(own[order], prepend=np.nan, append=np.nan))
+        scores[order] = np.repeat(_scores(len(own))[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return ranked.reshape(draws.shape)
 
 
 def _variances(draws: Floats) -> tuple[Floats, Floats]:
@@ -89,7 +96,8 @@ def until_mixed(run: Callable[[int], Floats], seconds: float) -> tuple[Floats, M
 
     `run` takes the steps between two draws that it keeps, and `seconds` is what a step takes.
     """
-    steps, left = 1, min(_SECONDS_A_DRAW / seconds, _MOST_STEPS) - 1
+    steps = min(math.ceil(_CHEAP / seconds), 3)
+    left = min(_SECONDS_A_DRAW / seconds, _MOST_STEPS) - steps
     while True:
         mixing = Mixing.of(draws := run(steps))
         share = mixing.fewest.min() / draws[0].size
