@@ -40,7 +40,7 @@ def in_process(spec, names, values):
     plan = parse_plan(dict(spec), SETTINGS, budget.afford)
     with LIBRARIES.limit(limits=1):
         return perform(
-            Job(plan, Numbers((*names, "y"), values, (), True, {}), 0.0), None, budget
+            Job(plan, Numbers((*names, "y"), values, (), True, {}, {}), 0.0), None, budget
         ).answer
 
 
