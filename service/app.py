@@ -1,5 +1,6 @@
 """The application factory."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
@@ -14,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from estimators.compiled import fingerprint
+from estimators.libraries import load_libraries
 from service.classifiers.registry import Classifiers
 from service.errors import Problem
 from service.fits.registry import Fits
@@ -65,6 +67,8 @@ def create_app(settings: Settings) -> ASGIApp:
             warm_up(settings)
             registry = Sessions(store, settings)
             workers = Workers(registry, cache_folder(settings.cache))
+            # Readings are taken meanwhile, and the first fit need not wait for it.
+            loading = asyncio.create_task(asyncio.to_thread(load_libraries))
             try:
                 yield {
                     "sessions": registry,
@@ -75,6 +79,7 @@ def create_app(settings: Settings) -> ASGIApp:
             finally:
                 workers.close()
                 await registry.close()
+                await loading
 
     app = FastAPIOffline(
         title="Estimand",

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -15,7 +16,7 @@ from estimators import compiled
 from estimators.filters.protocol import LEVEL
 from estimators.fits.sample import Sample
 from service.readings import SECOND, Readings
-from service.schemas.fits.kinds import POSTERIORS
+from service.schemas.fits.kinds import parse_fit
 from service.schemas.fits.spec import FitSpec
 from service.schemas.models import KINDS, parse_spec
 from service.sessions.budget import Budget
@@ -26,6 +27,10 @@ from service.sessions.log import Log
 from service.settings import Settings
 
 _log = logging.getLogger("estimand")
+_FITS: list[dict[str, Any]] = [
+    {"kind": "linear", "method": "hierarchical", "inputs": ["x"]},
+    {"kind": "nonlinear", "method": "mcmc", "formula": "a + x", "parameters": {"a": 0}},
+]
 
 
 @cache
@@ -51,8 +56,8 @@ def warm_up(settings: Settings) -> None:
         for kind in KINDS.values():
             for model in kind.rehearsals:
                 _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
-        for spec in POSTERIORS.values():
-            _rehearse_fit(spec.model_validate(spec.model_json_schema()["examples"][0]))
+        for fit in _FITS:
+            _rehearse_fit(parse_fit(fit | {"target": "y", "draws": 1000}))
 
 
 def _rehearse_fit(spec: FitSpec) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -10,6 +12,7 @@ from service.schemas import answers
 from service.schemas.classifiers import answers as classifier_answers
 from service.schemas.fits import answers as fit_answers
 from tests.calls import CART, LEVEL, S, create, get, ok, post, refused
+from tests.server import ROOT
 
 
 def operations(document):
@@ -173,3 +176,10 @@ def test_odd_requests_never_fail_or_spoil_a_session(client, seed):
         params={"rows": False},
     )
     assert ok(again)["state"] == get(client, "state")
+
+
+def test_starting_waits_for_no_library_that_only_fits_need():
+    start = "import sys, service.app as app; app.warm_up(app.Settings()); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", start], cwd=ROOT, text=True).split()
+    assert "numba" in loaded
+    assert not {"sklearn", "scipy.stats"} & set(loaded)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from estimators.arrays import Floats, Ints
 from estimators.decisions.distributions import Sampler
 from estimators.formulas.conditions import Conditions
+from estimators.libraries import library
 
 # Bounds are this many standard errors away, reckoned as for independent draws. Sobol's err less.
 _SURE = 4.0
@@ -46,7 +46,7 @@ def wilson(shares: Floats, count: float, sure: float = _SURE) -> Bracket:
 
 def _scores(dimensions: int, count: int) -> Iterator[Floats]:
     """Blocks of standard normal scores, from a scrambled Sobol sequence."""
-    sequence = qmc.Sobol(dimensions, bits=32, rng=0)
+    sequence = library("scipy.stats.qmc").Sobol(dimensions, bits=32, rng=0)
     for _ in range(count // _BLOCK):
         yield special.ndtri(sequence.random(_BLOCK) + 2.0**-33)
 

@@ -9,8 +9,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.cross_decomposition import PLSRegression
-from sklearn.decomposition import PCA, KernelPCA
 
 from estimators.arrays import Floats
 from estimators.fits.kernels import EXACT_ROWS, Expansion, Kernel, Landmarks, batches
@@ -18,6 +16,7 @@ from estimators.fits.library import guarded
 from estimators.fits.sample import NOTHING, Check, Sample, Unfittable
 from estimators.fits.scaling import Scaling, size
 from estimators.fits.squares import finite
+from estimators.libraries import library
 
 _ROUNDING = 1e-13  # a spread that is this share of the greatest is nothing
 _COVERED = 1e-14
@@ -74,21 +73,32 @@ def principal(features: Floats, _: Floats, count: int) -> Floats:
     rows, width = features.shape
     if min(rows, width) > max(200, 10 * count):
         return np.asarray(
-            PCA(count, svd_solver="arpack", random_state=0).fit(features).components_.T
+            library("sklearn.decomposition")
+            .PCA(count, svd_solver="arpack", random_state=0)
+            .fit(features)
+            .components_.T
         )
     if rows >= 10 * width:
-        found = PCA(count, svd_solver="covariance_eigh").fit(features)
+        found = (
+            library("sklearn.decomposition").PCA(count, svd_solver="covariance_eigh").fit(features)
+        )
         # A covariance matrix has squared the spreads, and so lost the small ones.
         if found.explained_variance_[-1] > 1e-6 * found.explained_variance_[0]:
             return np.asarray(found.components_.T)
-    return np.asarray(PCA(count, svd_solver="full").fit(features).components_.T)
+    return np.asarray(
+        library("sklearn.decomposition").PCA(count, svd_solver="full").fit(features).components_.T
+    )
 
 
 def partial(features: Floats, y: Floats, count: int) -> Floats:
     y = Scaling.of(y).applied(y)
     while count:
         try:
-            found = PLSRegression(count, scale=False).fit(features, y)
+            found = (
+                library("sklearn.cross_decomposition")
+                .PLSRegression(count, scale=False)
+                .fit(features, y)
+            )
         except ValueError:
             # The factors so far left exactly nothing to explain, so the next had no direction.
             count -= 1
@@ -166,7 +176,11 @@ def _in_matrix(x: Floats, kernel: Kernel, count: int) -> tuple[Factors, Floats] 
     if (total := trace - means.sum()) <= _ROUNDING * trace:
         return None
     with guarded():
-        found = KernelPCA(count, kernel="precomputed", random_state=0, copy_X=False).fit(matrix)
+        found = (
+            library("sklearn.decomposition")
+            .KernelPCA(count, kernel="precomputed", random_state=0, copy_X=False)
+            .fit(matrix)
+        )
     real = _leading(found.eigenvalues_ / trace)
     lengths, axes = np.sqrt(found.eigenvalues_[:real]), found.eigenvectors_[:, :real]
     # Weights that add up to zero centre a new row's likenesses.

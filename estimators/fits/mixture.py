@@ -7,13 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.mixture import GaussianMixture
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.kernels import some_rows
 from estimators.fits.library import guarded
 from estimators.fits.sample import Check, Unfittable
 from estimators.fits.scaling import Scaling
+from estimators.libraries import library
 
 Shape = Literal["full", "tied", "diag", "spherical"]
 FLOOR = 1e-6  # added to every scaled variance, so that no density is infinite
@@ -127,15 +127,19 @@ def fit(
 
     def started() -> Any:
         check()
-        found = GaussianMixture(
-            components,
-            covariance_type=shape,
-            tol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
-            reg_covar=FLOOR,
-            max_iter=ITERATIONS,
-            random_state=random,
-            warm_start=True,
-        ).fit(few)
+        found = (
+            library("sklearn.mixture")
+            .GaussianMixture(
+                components,
+                covariance_type=shape,
+                tol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
+                reg_covar=FLOOR,
+                max_iter=ITERATIONS,
+                random_state=random,
+                warm_start=True,
+            )
+            .fit(few)
+        )
         return found if rough else _sharpened(found, few, scaling)
 
     with guarded():

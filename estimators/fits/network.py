@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.neural_network import MLPRegressor
 
 from estimators.arrays import Floats, Ints
 from estimators.fits.folds import holdout
@@ -15,6 +14,7 @@ from estimators.fits.process import Pilot
 from estimators.fits.sample import Check, Sample
 from estimators.fits.scaling import Scaling, constant, size
 from estimators.fits.squares import finite
+from estimators.libraries import library
 
 WHOLE_ROWS = 5000  # up to this many, each step of training takes every row
 ITERATIONS, EPOCHS = 2000, 200
@@ -70,7 +70,7 @@ def _training(rows: int, penalty: float) -> dict[str, Any]:
 def fit(sample: Sample, layout: Layout, penalty: float) -> Network:
     hidden, activation, scale, seed = layout
     inputs, target = Scaling.of(sample.x, scale), Scaling.of(sample.y, scale)
-    net = MLPRegressor(
+    net = library("sklearn.neural_network").MLPRegressor(
         hidden_layer_sizes=hidden,
         activation=activation,
         random_state=seed,

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.svm import SVR
 
 from estimators.arrays import Floats
 from estimators.fits.kernels import Expansion, Kernel
@@ -12,6 +11,7 @@ from estimators.fits.process import Pilot
 from estimators.fits.sample import Sample
 from estimators.fits.scaling import Scaling
 from estimators.fits.squares import finite
+from estimators.libraries import library
 
 # Below this penalty the solver takes far longer, for little gain.
 _LEAST_PENALTY = 0.02
@@ -38,7 +38,7 @@ def suggested(pilot: Pilot | None, target: Scaling) -> tuple[float, float]:
 
 def fit(sample: Sample, kernel: Kernel, target: Scaling, penalty: float, epsilon: float) -> Support:
     points = kernel.placed(sample.x)
-    machine = SVR(
+    machine = library("sklearn.svm").SVR(
         kernel="poly" if kernel.name == "polynomial" else kernel.name,
         gamma=0.5 if kernel.name == "rbf" else 1.0,
         degree=kernel.degree,

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import spatial, special
-from scipy.stats import qmc
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.nonlinear import fit
@@ -19,6 +18,7 @@ from estimators.fits.posterior.peaks import Peak, climb, curvatures, inward
 from estimators.fits.posterior.priors import Law, Prior
 from estimators.fits.posterior.target import Target
 from estimators.fits.sample import Unfittable
+from estimators.libraries import library
 
 _FROM_PRIOR, _FEWEST, _SCATTERED = 4096, 64, 24  # points that are tried
 _FOLLOWED, _MOST_FOLLOWED = 3, 32
@@ -55,7 +55,9 @@ def _summits(
         return np.empty((0, len(flat)))
     wanted = min(max(0.05 / target.seconds, _FEWEST), _FROM_PRIOR if count > 2 else 512 * count**2)
     shares = np.full((2 ** int(math.log2(wanted)), len(flat)), 0.5)
-    shares[:, spread] = qmc.Sobol(count, rng=0).random(len(shares)) + 2.0**-31
+    shares[:, spread] = (
+        library("scipy.stats.qmc").Sobol(count, rng=0).random(len(shares)) + 2.0**-31
+    )
     # The rows may favour values far out in a prior's tails.
     tailed = [prior.law != Law.FLAT for prior in priors]
     further = np.where(tailed, special.ndtr(_FURTHER * special.ndtri(shares)), shares)

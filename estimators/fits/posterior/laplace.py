@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from estimators.arrays import Floats
 from estimators.fits.curve import Curve
@@ -17,6 +16,7 @@ from estimators.fits.posterior.density import LAW
 from estimators.fits.posterior.peaks import Peak, curvatures
 from estimators.fits.posterior.priors import Law, Noise
 from estimators.fits.posterior.target import Target
+from estimators.libraries import library
 
 _NODES = 64
 _NEGLIGIBLE = 24.0  # below the greatest log density
@@ -34,7 +34,11 @@ class Bell(NamedTuple):
 
     def standard(self, count: int, rng: np.random.Generator) -> Floats:
         """Draws of z, spread more evenly than by chance."""
-        sobol = qmc.Sobol(len(self.centre) + 1, rng=rng).random_base2((count - 1).bit_length())
+        sobol = (
+            library("scipy.stats.qmc")
+            .Sobol(len(self.centre) + 1, rng=rng)
+            .random_base2((count - 1).bit_length())
+        )
         shares = sobol[:count] + 2.0**-31
         part = np.searchsorted(np.cumsum(self.weights)[:-1], shares[:, 0])
         normal = special.ndtri(shares[:, 1:])

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
-from sklearn.mixture import GaussianMixture
 
 from estimators.arrays import Floats
 from estimators.compiled import entry, inline
@@ -20,6 +19,7 @@ from estimators.fits.posterior.density import Model, log_density, room_for
 from estimators.fits.posterior.landscape import Landscape
 from estimators.fits.posterior.target import Target
 from estimators.fits.sample import SLICE, Unfittable, pieces
+from estimators.libraries import library
 
 _WARM_UP = 100  # draws a chain
 _ACCEPTED = 0.3  # the share of random walks that the step size is tuned to
@@ -100,9 +100,13 @@ class Proposal(NamedTuple):
             )
             root = np.linalg.cholesky(white.T @ white / len(white))
             white, root = np.linalg.solve(root, white.T).T, self.roots[0] @ root
-            found = GaussianMixture(
-                max(parts, 1), reg_covar=1e-9, tol=0.01, max_iter=30, random_state=0
-            ).fit(white)
+            found = (
+                library("sklearn.mixture")
+                .GaussianMixture(
+                    max(parts, 1), reg_covar=1e-9, tol=0.01, max_iter=30, random_state=0
+                )
+                .fit(white)
+            )
             return Proposal.of(
                 found.weights_,
                 centre + found.means_ @ root.T,
