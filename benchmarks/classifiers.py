@@ -134,7 +134,7 @@ def fitting(client, kind, x, y):
         f"{ours:.2f} s, log loss {found['log_loss']:.3f}",
         f"scikit-learn {its:.2f} s, {found['theirs']:.3f}",
         its / ours,
-        1,
+        2,
     )
 
 

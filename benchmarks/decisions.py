@@ -13,7 +13,7 @@ QUESTIONS = {
     "a threshold": "y > 2",
     "a band, by `abs`": "abs(y - 1) > 2",
     "two states, sampled": "y > 2 and y_rate > 0",
-    "the same, at 1e-10 or so": "y > 55 and y_rate > 0",
+    "the same for a very rare class": "y > 55 and y_rate > 0",
 }
 
 
