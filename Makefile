@@ -10,7 +10,7 @@ run: .venv/run.ready
 	$(BIN)/estimand serve $(ARGS)
 
 test: .venv/test.ready
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/lint.ready
 	$(BIN)/ruff check .

@@ -14,8 +14,9 @@ from service.warmup import warm_up
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _compiled():
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart():
+    """This runs before any parallel workers start, so the kernels are compiled once."""
     for name in [name for name in os.environ if name.startswith("ESTIMAND_")]:
         if name != "ESTIMAND_CACHE":
             del os.environ[name]
