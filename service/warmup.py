@@ -51,7 +51,7 @@ def warm_up(settings: Settings) -> None:
     if all(kernel.signatures for kernel in compiled.ENTRIES):
         return
     compiled.cache_in(cache_folder(settings.cache))
-    notice = "Compiling the filters for this machine. This takes about a minute, once."
+    notice = "Compiling the filters for this machine. This takes a minute or two, once."
     with compiled.on_compile(lambda: _log.info(notice)):
         for kind in KINDS.values():
             for model in kind.rehearsals:
