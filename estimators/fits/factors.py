@@ -71,23 +71,17 @@ def _leading(sizes: Floats) -> int:
 
 def principal(features: Floats, _: Floats, count: int) -> Floats:
     rows, width = features.shape
+    pca = library("sklearn.decomposition").PCA
     if min(rows, width) > max(200, 10 * count):
         return np.asarray(
-            library("sklearn.decomposition")
-            .PCA(count, svd_solver="arpack", random_state=0)
-            .fit(features)
-            .components_.T
+            pca(count, svd_solver="arpack", random_state=0).fit(features).components_.T
         )
     if rows >= 10 * width:
-        found = (
-            library("sklearn.decomposition").PCA(count, svd_solver="covariance_eigh").fit(features)
-        )
+        found = pca(count, svd_solver="covariance_eigh").fit(features)
         # A covariance matrix has squared the spreads, and so lost the small ones.
         if found.explained_variance_[-1] > 1e-6 * found.explained_variance_[0]:
             return np.asarray(found.components_.T)
-    return np.asarray(
-        library("sklearn.decomposition").PCA(count, svd_solver="full").fit(features).components_.T
-    )
+    return np.asarray(pca(count, svd_solver="full").fit(features).components_.T)
 
 
 def partial(features: Floats, y: Floats, count: int) -> Floats:

@@ -34,6 +34,10 @@ class Sample(NamedTuple):
         """What `std` is multiplied by for a new reading whose own error is not given."""
         return float(np.sqrt(np.mean(self.stds**2))) if len(self.stds) else 1.0
 
+    def weighed(self, numbers: Floats) -> Floats:
+        """Over each row's own error, if it has one. Rows run along the last axis."""
+        return numbers / self.stds if len(self.stds) else numbers
+
     def at(self, rows: Ints | Flags | slice) -> "Sample":
         y, stds = (part[rows] if len(part) else part for part in (self.y, self.stds))
         return Sample(self.x[rows], y, stds, self.std)

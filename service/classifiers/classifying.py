@@ -10,7 +10,7 @@ from estimators.fits.folds import CHUNK
 from estimators.fits.sample import pieces
 from service.classifiers.job import Kept
 from service.errors import Invalid, listed
-from service.fits.packing import unpack_as
+from service.fits.packing import unpack
 from service.fits.samples import complete_rows
 from service.schemas.classifiers.kinds import parse_classifier
 from service.schemas.classifiers.spec import ClassifySpec
@@ -32,7 +32,7 @@ class Decider:
 
     def __init__(self, text: str, models: bytes) -> None:
         self._spec = spec = parse_classifier(orjson.loads(text))
-        self._model, classes, spans, dated = unpack_as(Kept, models, spec.stored, 1)[0]
+        self._model, classes, spans, dated = unpack(Kept, models, spec.stored, 1)[0]
         self._forms, (low, high) = Forms.of(spec.columns, dated, spans), spans
         self.size, self._columns, self._choices = len(models), spec.columns, spec.choices
         self._keys = _KEYS.difference(map(caseless, spec.columns))

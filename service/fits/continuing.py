@@ -13,7 +13,7 @@ from service.fits.packing import Fitted
 from service.fits.predicting import Predictor
 from service.readings import DAY, SECOND
 from service.schemas.design import DesignKeys
-from service.schemas.fits.linear import DesignFit
+from service.schemas.fits.linear import DesignFit, LinearFitSpec
 from service.schemas.models import validated
 
 
@@ -54,7 +54,9 @@ def _time(columns: tuple[str, ...], fitted: Fitted) -> dict[str, str]:
 def carried_on(fit: Predictor, keys: dict[str, Any]) -> dict[str, Any]:
     """A regression with the fit's design, posterior and noise, unless other keys say otherwise."""
     spec = fit.spec
-    if not isinstance(spec, DesignFit) or spec.model_dump().get("method") == "total":
+    if not isinstance(spec, DesignFit) or (
+        isinstance(spec, LinearFitSpec) and spec.method == "total"
+    ):
         raise Invalid("Only a linear fit, and not by method total, can carry on as a session.")
     if keys.get("kind", "regression") != "regression":
         raise Invalid(f"A fit carries on as a regression, not as {shown(keys['kind'])}.")
@@ -64,7 +66,8 @@ def carried_on(fit: Predictor, keys: dict[str, Any]) -> dict[str, Any]:
     own, design = fit.fitted[place], spec.model_dump(include=set(DesignKeys.model_fields))
     model = {"kind": "regression", "target": spec.targets[place], **design}
     model |= _time(spec.columns, own)
-    posterior = spec.linear(own.model).posterior
+    linear = spec.linear(own.model)
+    posterior = linear.posterior
     noise = math.sqrt(posterior.weights @ posterior.noises)
     if keys.get("measurement_cov") is None and not math.isnan(noise):
         model["measurement_std"] = noise
@@ -83,4 +86,4 @@ def carried_on(fit: Predictor, keys: dict[str, Any]) -> dict[str, Any]:
         )
     recent = dict(zip(spec.columns, own.recent.T.tolist(), strict=True))
     earlier = {name: [None if math.isnan(v) else v for v in recent[name]] for name in spec.lags}
-    return model | {"start": _start(spec, spec.linear(own.model)) | {"earlier": earlier}} | keys
+    return model | {"start": _start(spec, linear) | {"earlier": earlier}} | keys

@@ -51,11 +51,7 @@ def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> An
     return kind(**fields)
 
 
-def unpack_as(kind: type[Kept], packed: bytes, model: type, count: int) -> list[Kept]:
+def unpack(kind: type[Kept], packed: bytes, model: type, count: int) -> list[Kept]:
     """`model` is the type of the field, at any depth, that is declared as `Any`."""
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
         return [_built(str(place), kind, arrays, model) for place in range(count)]
-
-
-def unpack(packed: bytes, model: type, count: int) -> list[Fitted]:
-    return unpack_as(Fitted, packed, model, count)

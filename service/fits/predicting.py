@@ -31,7 +31,7 @@ class Predictor:
 
     def __init__(self, text: str, models: bytes) -> None:
         self.spec = spec = parse_fit(orjson.loads(text))
-        self.fitted = unpack(models, spec.stored, max(len(spec.targets), 1))
+        self.fitted = unpack(Fitted, models, spec.stored, max(len(spec.targets), 1))
         self.size, self._columns, self._stds = len(models), spec.columns, std_columns(spec)
         spans = np.array([own.spans for own in self.fitted])
         low, high = spans[:, 0].max(axis=0), spans[:, 1].min(axis=0)

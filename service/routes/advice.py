@@ -7,7 +7,7 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import read_json, read_upload, sessions_of
+from service.routes.bodies import read_json, read_upload, sessions_of, work_on
 from service.routes.reference import answers
 from service.routes.replies import Name, json_reply
 from service.schemas.answers import Crossing, Diagnostics, LiveDecision
@@ -65,10 +65,7 @@ async def post_decide_on_state(
     """
     sessions, body = sessions_of(request), await read_upload(request)
     document = await read_json(request, body) if body.body else {}
-    if body.small:
-        spec = validated(LiveDecideSpec, document, "request")
-    else:
-        spec = await sessions.compute(validated, LiveDecideSpec, document, "request")
+    spec = await work_on(request, body, validated, LiveDecideSpec, document, "request")
     work = partial(decide, spec, await sessions.snapshot(name))
     return json_reply(await at_moment(sessions, name, spec.moment(query), work))
 

@@ -1,6 +1,7 @@
 """Reading request bodies within the limits."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from fastapi import Request
 
@@ -12,6 +13,7 @@ from service.tables.formats import Upload, media_type, session_named, table_from
 from service.tables.multipart import MULTIPART, read_parts
 from service.tables.table import Table
 
+Result = TypeVar("Result")
 # Copying more pieces of a body than this would hold up the event loop.
 _FEW_PIECES = 8
 
@@ -67,11 +69,15 @@ async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:
     )
 
 
+async def work_on(
+    request: Request, body: Upload, work: Callable[..., Result], *given: Any
+) -> Result:
+    """At once for a small body, which is sooner done than a thread is started."""
+    return work(*given) if body.small else await sessions_of(request).compute(work, *given)
+
+
 async def read_json(request: Request, body: Upload) -> Any:
-    sessions = sessions_of(request)
-    if body.small:
-        return body.json(sessions.settings)
-    return await sessions.compute(body.json, sessions.settings)
+    return await work_on(request, body, body.json, sessions_of(request).settings)
 
 
 async def read_data(request: Request, data: Any) -> Table:

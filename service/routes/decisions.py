@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from service.decisions import DecideSpec
 from service.errors import Invalid
-from service.routes.bodies import read_data, read_json, read_spec_and_file, sessions_of
+from service.routes.bodies import read_data, read_json, read_spec_and_file, sessions_of, work_on
 from service.routes.reference import DECIDE_BODY, answers
 from service.routes.replies import json_reply, results_reply, wanted_media
 from service.schemas.answers import Decision
@@ -34,7 +34,7 @@ async def post_decide(request: Request, query: Annotated[DecideQuery, Query()]) 
     if data is None:
         if query.format not in (None, "json"):
             raise Invalid(f"One decision is {JSON}. For a table, give the probabilities as data.")
-        return json_reply(_one(document) if body.small else await sessions.compute(_one, document))
+        return json_reply(await work_on(request, body, _one, document))
     spec = await sessions.compute(validated, DecideSpec, document, "request")
     table, budget = await read_data(request, data), Budget(sessions.settings)
     results = await sessions.compute(spec.decisions, table, query, budget)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import read_spec_and_file, read_upload, sessions_of
+from service.routes.bodies import read_spec_and_file, read_upload, sessions_of, work_on
 from service.routes.reference import FIT_BODY, answers, table_body
 from service.routes.replies import (
     Name,
@@ -73,9 +73,7 @@ async def predict_from_fit(
     sessions, upload = sessions_of(request), await read_upload(request)
     fit, media = await fits_of(request).predictor(name), wanted_media(request, query)
     settings, budget = sessions.settings, Budget(sessions.settings)
-    table = (
-        upload.table(settings) if upload.small else await sessions.compute(upload.table, settings)
-    )
+    table = await work_on(request, upload, upload.table, settings)
     if brief(table.rows, media, fit.size):
         return json_reply(fit.predict(table, query, budget).json())
     results = await sessions.compute(fit.predict, table, query, budget)

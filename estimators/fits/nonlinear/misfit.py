@@ -38,7 +38,7 @@ class Misfit:
         self.evaluations = 0
 
     def _about(self, level: float) -> float:
-        parts = (_weighed(block.y - level, block) for block in self.blocks)
+        parts = (block.weighed(block.y - level) for block in self.blocks)
         return sum(float(part @ part) for part in parts)
 
     def _pass(self) -> Iterator[Sample]:
@@ -52,13 +52,13 @@ class Misfit:
         for block in self._pass():
             slopes = self.formula.slopes(point, block.x).T
             slopes[-1] -= block.y
-            yield _weighed(slopes, block)
+            yield block.weighed(slopes)
 
     def rss(self, point: Floats) -> float:
         """The sum of squares. It is infinite where the formula has no value."""
         total = 0.0
         for block in self._pass():
-            residuals = _weighed(self.formula.values(point, block.x) - block.y, block)
+            residuals = block.weighed(self.formula.values(point, block.x) - block.y)
             total += float(residuals @ residuals)
         return total if total < math.inf else math.inf
 
@@ -95,7 +95,3 @@ class Misfit:
             origin[places] = squares.solve(matrix, sides, blur).mean
             rest += np.sum((matrix @ origin[places] - sides) ** 2)
         return (float(rest), origin) if math.isfinite(rest + origin.sum()) else (math.inf, point)
-
-
-def _weighed(numbers: Floats, block: Sample) -> Floats:
-    return numbers / block.stds if len(block.stds) else numbers

@@ -200,7 +200,7 @@ def _dic(misfit: Misfit, noise: Noise, found: _Found) -> float:
         misfit.check()
         rows = sample.at(some)
         misses = curves(misfit.formula.plain, found.points[::stride], rows.x).mean(axis=1) - rows.y
-        least += float(np.sum((misses / rows.stds if len(rows.stds) else misses) ** 2))
+        least += float(np.sum(rows.weighed(misses) ** 2))
     return noise.dic(found.rss, least)
 
 

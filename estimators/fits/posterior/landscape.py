@@ -165,7 +165,7 @@ def _mirrored(misfit: Misfit, target: Target, first: Peak, second: Peak, flat: F
         return False
     x, tau = misfit.sample.x, target.model.noise.precision(first.rss)
     gap = misfit.formula.values(first.point, x) - misfit.formula.values(second.point, x)
-    gap = gap / misfit.sample.stds if len(misfit.sample.stds) else gap
+    gap = misfit.sample.weighed(gap)
     return bool(
         tau * (gap @ gap) < 0.5 and _own_height(target, second) < _own_height(target, first) + 1
     )

@@ -94,10 +94,8 @@ class Proposal(NamedTuple):
         places, count = places[:: -(-len(places) // _FITTED_DRAWS)], places.shape[1]
         parts = min(parts, len(np.unique(places[:, 0])) // (20 + 5 * count))
         with suppress(Unfittable, np.linalg.LinAlgError), guarded():
-            centre, white = (
-                places.mean(axis=0),
-                (places - places.mean(axis=0)) @ self.whitenings[0].T,
-            )
+            centre = places.mean(axis=0)
+            white = (places - centre) @ self.whitenings[0].T
             root = np.linalg.cholesky(white.T @ white / len(white))
             white, root = np.linalg.solve(root, white.T).T, self.roots[0] @ root
             found = (

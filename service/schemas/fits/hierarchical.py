@@ -73,8 +73,7 @@ class HierarchicalSpec(DesignFit, Sampling):
         return self.names, self._of_coefficients(model.fit, model.draws)
 
     def criteria(self, model: Hierarchical, sample: Sample) -> dict[str, float]:
-        goodness = model.fit.goodness
-        found = reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+        found = reports.criteria(model.fit.goodness)
         return found | {"dic": model.fit.dic}
 
     def report(self, model: Hierarchical, sample: Sample) -> Report:

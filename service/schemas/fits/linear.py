@@ -58,7 +58,7 @@ class DesignFit(DesignKeys, Weighing):
 
     def check(self, settings: Settings) -> None:
         self.check_limits(settings, "max_terms")
-        self.design(self.targets)
+        _ = self.names  # a design that contradicts itself is refused as it is built
         super().check(settings)
 
     def features(self, values: Floats) -> Floats:
@@ -233,8 +233,7 @@ class LinearFitSpec(DesignFit):
         return self.names, self._of_coefficients(model, bayes.draws(model.posterior))
 
     def criteria(self, model: LinearFit, sample: Sample) -> dict[str, float]:
-        goodness = model.goodness
-        found = reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+        found = reports.criteria(model.goodness)
         found |= {"dic": model.dic} if self.method == "bayes" else {}
         return found if self.method == "total" else found | {"evidence": model.evidence}
 

@@ -237,8 +237,7 @@ class NonlinearFitSpec(FormulaFit):
         return model.curve(self._formula, x)
 
     def criteria(self, model: NonlinearFit, sample: Sample) -> dict[str, float]:
-        goodness = model.goodness
-        return reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+        return reports.criteria(model.goodness)
 
     def report(self, model: NonlinearFit, sample: Sample) -> Report:
         names = tuple(self.parameters)

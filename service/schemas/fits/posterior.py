@@ -30,8 +30,10 @@ _EXAMPLE: dict[str, Any] = {
     "formula": "a*exp(b*x)",
     "parameters": {"a": 1, "b": {"prior": {"kind": "gamma", "mean": 0.2, "std": 0.1}}},
 }
-_TIGHTER = "Give priors or bounds that rule out what you know to be wrong, or drop a parameter."
-_REMEDIES = {"mcmc": f"{_TIGHTER} More draws also let the chains run for longer."}
+_TIGHTER = (
+    "Give priors or bounds that rule out what you know to be wrong, or drop a parameter. More "
+    "draws also let the chains run for longer."
+)
 _ADRIFT = 8  # times as wide as the peak
 # Other peaks matter with this share of the probability, or if they add this to the variance.
 _NOTABLE, _WIDER = 0.02, 0.3
@@ -93,8 +95,7 @@ class PosteriorSpec(FormulaFit, Sampling):
         return tuple(self.parameters), model.draws._replace(points=self._whole(model.draws.points))
 
     def criteria(self, model: FormulaPosterior, sample: Sample) -> dict[str, float]:
-        goodness = model.goodness
-        found = reports.information(goodness.log_likelihood, goodness.spent, goodness.rows)
+        found = reports.criteria(model.goodness)
         return found | {"dic": model.dic, "evidence": model.evidence}
 
     def report(self, model: FormulaPosterior, sample: Sample) -> Report:
@@ -103,7 +104,7 @@ class PosteriorSpec(FormulaFit, Sampling):
         cov[np.ix_(places, places)] = own.cov
         whole = Summary(self._whole(own.mean), cov, *map(self._whole, own[2:]))
         finite = np.array([model.dof > 2 or own.proper for own in self.parameters.values()])
-        remedy = _REMEDIES.get(self.method, 'Use "method":"mcmc".')
+        remedy = _TIGHTER if self.method == "mcmc" else 'Use "method":"mcmc".'
         findings = sampled.doubts(free, own, model.reliability, remedy) + self._adrift(model)
         findings += self._peaks(model)
         findings += sampled.too_few(finite) + reports.belied(model.goodness)

@@ -39,6 +39,10 @@ def information(log_likelihood: float, parameters: float, count: int) -> dict[st
     }
 
 
+def criteria(goodness: Goodness) -> dict[str, float]:
+    return information(goodness.log_likelihood, goodness.spent, goodness.rows)
+
+
 def residuals(goodness: Goodness) -> Report:
     rss = goodness.rss
     return {

@@ -122,7 +122,7 @@ class FitSpec(Strict):
         if not self.targets:
             raise Invalid("This fit has nothing to score held-out rows by. Leave out select.")
         misses = sample.y - self.curve(model, sample.x).mean
-        return (misses / sample.stds if len(sample.stds) else misses) ** 2
+        return sample.weighed(misses) ** 2
 
     @property
     def shortcut(self) -> Hashable | None:
