@@ -10,6 +10,7 @@ from fastapi import FastAPI, Query, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import RedirectResponse
+from fastapi.routing import iter_route_contexts
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
@@ -30,6 +31,7 @@ from service.routes import (
     filtering,
     fits,
     measurements,
+    metrics,
     problems,
     sessions,
 )
@@ -69,14 +71,17 @@ def create_app(settings: Settings) -> ASGIApp:
             workers = Workers(registry, cache_folder(settings.cache))
             # Readings are taken meanwhile, and the first fit need not wait for it.
             loading = asyncio.create_task(asyncio.to_thread(load_libraries))
+            measured = metrics.Metrics(registry, load)
             try:
                 yield {
                     "sessions": registry,
                     "fits": Fits(registry, workers),
                     "classifiers": Classifiers(registry, workers),
                     "load": load,
+                    "metrics": measured,
                 }
             finally:
+                measured.close()
                 workers.close()
                 await registry.close()
                 await loading
@@ -107,10 +112,12 @@ def create_app(settings: Settings) -> ASGIApp:
         draws,
         decisions,
         classifiers,
+        metrics,
     ):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)
+    load.traffic.know(route.path or "" for route in iter_route_contexts(app.routes))
     # These wrap the app, since FastAPI's own outer layers would slow the shortcut down.
     guarded = access.Guard(Shortcut(app), settings, access.full_key(settings), load)
     if origins := access.allowed_origins(settings):

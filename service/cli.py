@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import logging
 import os
 import sys
 from importlib.metadata import version
@@ -10,6 +9,7 @@ from importlib.metadata import version
 import uvicorn
 from pydantic import ValidationError
 
+from service import logs
 from service.errors import CannotStart
 from service.settings import Settings
 
@@ -30,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _serve(settings: Settings) -> None:
+    logs.start(settings)
     # Idle threads of these libraries spin, on the cores that readings need. Workers inherit this.
     for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(threads, "1")
@@ -50,6 +51,7 @@ def _serve(settings: Settings) -> None:
         host=settings.host,
         port=settings.port,
         access_log=False,
+        log_config=None,
         server_header=False,
         ws="none",
         timeout_graceful_shutdown=8,
@@ -58,13 +60,12 @@ def _serve(settings: Settings) -> None:
 
 def main() -> None:
     options = vars(_parser().parse_args())
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s:     %(message)s")
     try:
         _serve(Settings(**options))
     except ValidationError as error:
         wrong = error.errors()[0]
         sys.exit(f"estimand: setting {wrong['loc'][0]}: {wrong['msg']}.")
     except CannotStart as error:
-        sys.exit(f"estimand: {error}")
+        sys.exit(f"estimand: {logs.redacted(str(error))}")
     except KeyboardInterrupt:
         sys.exit(130)

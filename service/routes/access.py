@@ -4,14 +4,19 @@ import logging
 import os
 import re
 import secrets
+from collections.abc import Awaitable
+from time import perf_counter
 from urllib.parse import urlsplit
 
 from fastapi import Depends
 from fastapi.security import HTTPBearer
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.errors import CannotStart, Forbidden, Invalid, Problem, Unauthorized, Unavailable
-from service.routes.problems import problem
+from service.logs import hide
+from service.routes.dialects import INFLUX_PATHS, influx_keys
+from service.routes.problems import refusal
+from service.routes.traffic import Traffic
 from service.settings import Settings, is_loopback
 
 STATIC = "/static-offline-docs"
@@ -46,20 +51,22 @@ def full_key(settings: Settings) -> str | None:
                 file.flush()
                 os.fsync(file.fileno())
         _log.info("Requests need 'Authorization: Bearer KEY'. The key is in %s", path.resolve())
-        return path.read_text().strip()
+        hide(key := path.read_text().strip())
+        return key
     except OSError as error:
         raise CannotStart(f"Cannot keep a key in {path}: {error}. Set ESTIMAND_API_KEY.") from None
 
 
 class Load:
-    """What the requests in progress hold between them."""
+    """What the requests in progress hold between them, and the count of those answered."""
 
     def __init__(self) -> None:
         self.requests = self.bytes = 0
+        self.traffic = Traffic()
 
 
 class Guard:
-    """Admits a request or refuses it, and answers for a named error on the shortcut."""
+    """Admits a request or refuses it, answers for a named error on the shortcut, and counts."""
 
     def __init__(self, app: ASGIApp, settings: Settings, key: str | None, load: Load) -> None:
         self._app, self._settings, self._load = app, settings, load
@@ -72,14 +79,29 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
+        began, answered = perf_counter(), False
+
+        # No coroutine, and its type in quotes: either would cost more than its work does.
+        def counted(message: Message) -> "Awaitable[None]":
+            nonlocal answered
+            if not answered:
+                answered = True
+                self._load.traffic.record(scope, message["status"], began)
+            return send(message)
+
         self._load.requests += 1
         try:
             path = scope["path"]
             if path not in _OPEN and not path.startswith(STATIC):
                 self._admit(scope)
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, counted)
         except Problem as error:
-            await problem(error.status, str(error))(scope, receive, send)
+            await refusal(scope, error.status, str(error))(scope, receive, counted)
+        except Exception:
+            # The server answers, and logs the traceback.
+            if not answered:
+                self._load.traffic.record(scope, 500, began)
+            raise
         finally:
             self._load.requests -= 1
             self._load.bytes -= scope.get("buffered", 0)
@@ -97,14 +119,21 @@ class Guard:
             raise Unavailable(f"The requests in progress are {beyond}. Try again shortly.")
 
     def _check_key(self, authorization: bytes, key: bytes, scope: Scope) -> None:
-        scheme, _, given = authorization.partition(b" ")
-        given = given.strip() if scheme.lower() == b"bearer" else b""
-        if secrets.compare_digest(given, key):
+        scheme, _, bearer = authorization.partition(b" ")
+        given = [bearer.strip() if scheme.lower() == b"bearer" else b""]
+        if secrets.compare_digest(given[0], key):
             return
-        if not (self._read_key and secrets.compare_digest(given, self._read_key)):
-            raise Unauthorized("The key is missing or wrong. Send 'Authorization: Bearer KEY'.")
+        advice = "Send 'Authorization: Bearer KEY'."
+        if scope["path"] in INFLUX_PATHS:
+            given = influx_keys(authorization, scope["query_string"])
+            advice = "Send it as the token, or as the password of any user."
+            if _among(given, key):
+                return
+        if not (self._read_key and _among(given, self._read_key)):
+            raise Unauthorized(f"The key is missing or wrong. {advice}")
         method = scope["method"]
-        if method != "GET" and not (method == "POST" and _COMPUTES.fullmatch(scope["path"])):
+        computes = method == "POST" and _COMPUTES.fullmatch(scope["path"])
+        if method not in ("GET", "HEAD") and not computes:
             raise Forbidden("This key may read and compute, but change nothing. Use the full key.")
 
     def _check_local(self, headers: dict[bytes, bytes]) -> None:
@@ -128,6 +157,10 @@ class Guard:
                 "A web page on another origin sent this request. "
                 "To allow it, list its origin in ESTIMAND_CORS_ORIGINS."
             )
+
+
+def _among(given: list[bytes], key: bytes) -> bool:
+    return any(secrets.compare_digest(one, key) for one in given)
 
 
 def _names_loopback(host: bytes) -> bool:

@@ -1,0 +1,140 @@
+"""The service's own metrics, as text and as a real Prometheus sees them."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+from service.app import create_app
+from service.settings import Settings
+from tests.calls import LEVEL, S, create, eventually, ok, post, refused, timed
+from tests.server import free_port, serving
+
+POSTS = {"route": "/v1/sessions/{name}/measurements", "method": "POST"}
+
+
+def samples(client):
+    response = client.get("/metrics")
+    assert response.headers["content-type"].startswith("text/plain; version=0.0.4")
+    return [s for family in text_string_to_metric_families(response.text) for s in family.samples]
+
+
+def total(found, name, **labels):
+    values = [s.value for s in found if s.name == name and labels.items() <= s.labels.items()]
+    assert values, name
+    return sum(values)
+
+
+def test_requests_are_counted_and_timed_by_route_and_status(serve):
+    with serve(api_key="secret") as client:
+        refused(client.post(f"{S}/measurements", json={"y": 1}), 401)
+        client.headers["Authorization"] = "Bearer secret"
+        create(client, LEVEL, {"t": 1, "y": 1})
+        post(client, {"t": 2, "y": 1})
+        refused(client.post(f"{S}/measurements", json={"y": "high"}))
+        refused(client.post(f"{S}/measurements?colour=red", json={"y": 1}))
+        found = samples(client)
+    for status, count in (("200", 2), ("401", 1), ("422", 2)):
+        assert total(found, "estimand_requests_total", **POSTS, status=status) == count
+    assert total(found, "estimand_request_seconds_count", **POSTS) == 5
+    assert total(found, "estimand_request_seconds_bucket", **POSTS, le="120.0") == 5
+    assert 0 < total(found, "estimand_request_seconds_sum", **POSTS) < 60
+    assert total(found, "estimand_requests_in_progress") == 1
+
+
+def test_labels_are_templates_whatever_clients_send(client):
+    templates = {path for path in ok(client.get("/openapi.json"))["paths"] if path != "/metrics"}
+    for name in ("private", "private:a,b"):
+        for path in (*templates, "/{name}", "/v1/{name}/s", "/v1/sessions/s/{name}"):
+            client.request("PRIVATE", path.format(name=name))
+    found = [s.labels for s in samples(client) if s.name == "estimand_requests_total"]
+    assert {labels["route"] for labels in found} == templates | {"/openapi.json", "other"}
+    assert {labels["method"] for labels in found} == {"GET", "other"}
+
+
+def test_any_worker_answers_for_all(tmp_path, monkeypatch):
+    @contextmanager
+    def worker(pid):
+        settings = Settings(store=tmp_path / f"{pid}.db", metrics_folder=tmp_path / "pool")
+        monkeypatch.setattr("service.routes.metrics.getpid", lambda: pid)
+        with TestClient(create_app(settings), base_url="http://localhost") as client:
+            yield client
+
+    def checks(client):
+        found = [s for s in samples(client) if s.name == "estimand_requests_total"]
+        return {s.labels["worker"]: s.value for s in found if s.labels["route"] == "/healthz"}
+
+    with worker(1) as first:
+        with worker(2) as second:
+            for client in (first, second, second):
+                ok(client.get("/healthz"))
+            eventually(lambda: checks(first) == {"1": 1, "2": 2})
+            ok(first.get("/healthz"))
+            assert checks(first) == checks(second) == {"1": 2, "2": 2}
+            left_by_a_crash = shutil.copy(tmp_path / "pool/2.metrics", tmp_path / "pool/3.metrics")
+            os.utime(left_by_a_crash, (0, 0))
+        assert checks(first) == {"1": 2}
+
+
+@contextmanager
+def prometheus(folder, target, key, paths):
+    """Yields a function from a query to its values."""
+    jobs = [
+        {
+            "job_name": path,
+            "metrics_path": path,
+            "authorization": {"credentials": key},
+            "static_configs": [{"targets": [target]}],
+        }
+        for path in paths
+    ]
+    config = {"global": {"scrape_interval": "200ms"}, "scrape_configs": jobs}
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    address = f"127.0.0.1:{free_port()}"
+    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=series"]
+    process = subprocess.Popen([*command, f"--web.listen-address={address}"], cwd=folder)
+
+    def values(query):
+        with suppress(httpx.TransportError):
+            response = client.get("/api/v1/query", params={"query": query})
+            if response.is_success:
+                return [float(own["value"][1]) for own in response.json()["data"]["result"]]
+        return []
+
+    try:
+        with httpx.Client(base_url=f"http://{address}", trust_env=False) as client:
+            yield values
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.skipif(
+    not (shutil.which("prometheus") or os.environ.get("CI")), reason="needs Prometheus"
+)
+def test_prometheus_scrapes_a_real_server_with_the_read_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("ESTIMAND_API_KEY", "secret")
+    monkeypatch.setenv("ESTIMAND_READ_KEY", "reader")
+    with (
+        serving(tmp_path / "s.db") as (_, client),
+        prometheus(tmp_path, client.base_url.netloc.decode(), "reader", ["/metrics"]) as values,
+    ):
+        client.headers["Authorization"] = "Bearer secret"
+        create(client, LEVEL, timed([1, 2, 3]))
+        text = client.get("/metrics").text
+        subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+        eventually(lambda: values('rate(estimand_requests_total{route="/metrics"}[1m]) > 0'), 60)
+        assert values("min(up)") == [1]
+        assert values('estimand_requests_total{method="POST"}') == [1]
+        (median,) = values(
+            'histogram_quantile(0.5, estimand_request_seconds_bucket{method="POST"})'
+        )
+        assert 0 < median < 30
+        assert values("process_resident_memory_bytes")[0] > 10**7
+        assert values("process_cpu_seconds_total")[0] > 0
