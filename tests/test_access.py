@@ -8,7 +8,10 @@ import stat
 import numpy as np
 import polars as pl
 import pytest
+from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 
+from service.routes.dialects import INFLUX_PATHS
 from tests.calls import LEVEL, S, create, get, ok, refused, upload
 
 
@@ -17,19 +20,27 @@ def bearer(key):
 
 
 def operations(client):
-    for path, methods in ok(client.get("/openapi.json"))["paths"].items():
-        for method in methods:
-            if path != "/healthz":
-                yield method.upper(), path.replace("{name}", "s")
+    """From the app itself, so with the routes that the reference leaves out."""
+    app = client.app
+    while not isinstance(app, FastAPI):
+        app = app._app
+    for route in iter_route_contexts(app.routes):
+        for method in route.methods or ["GET"]:
+            yield method, route.path.replace("{name}", "s")
 
 
 def test_a_key_that_is_set_guards_every_route(serve):
     with serve(api_key="secret") as client:
+        keyless = set()
         for method, path in operations(client):
-            for headers in ({}, bearer("wrong"), bearer("")):
+            for headers in ({}, bearer("wrong"), bearer(""), {"Authorization": "Token "}):
                 response = client.request(method, path, headers=headers)
-                assert "Bearer" in refused(response, 401)
+                if response.status_code != 401:
+                    keyless.add(path)
+                    continue
+                assert path in INFLUX_PATHS or "Bearer" in refused(response, 401)
                 assert response.headers["www-authenticate"] == "Bearer"
+        assert keyless == {"/healthz", "/", "/docs", "/openapi.json", "/static-offline-docs"}
         for path in ("/healthz", "/docs", "/static-offline-docs/swagger-ui.css"):
             assert client.get(path).status_code == 200
         ok(client.put(S, json=LEVEL, headers={**bearer("secret"), "host": "tanks.example"}), 201)
@@ -50,6 +61,9 @@ def test_the_read_key_reads_and_computes_but_changes_nothing(serve):
             ("DELETE", "/v1/fits/s"),
             ("PUT", "/v1/classifiers/s"),
             ("DELETE", "/v1/classifiers/s"),
+            ("POST", "/api/v2/write"),
+            ("POST", "/write"),
+            ("POST", "/query"),
         }
         assert barred == changes
         ok(client.post(f"{S}/predict", json={"t": 1}))

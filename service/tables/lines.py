@@ -15,7 +15,7 @@ from service.settings import Settings
 Point = dict[str, Any]
 
 # A parsed line is ten times its text, so only this much is held in that form.
-_BATCH_BYTES, _BATCH_LINES = 2**19, 2**13
+_BATCH_BYTES, _BATCH_LINES = 2**19, 2**11
 _MOST_REASONS = 20
 # A text field may hold line breaks. Nothing here backtracks, so a match costs its length.
 _TEXT = rb'="(?:[^"\\]++|\\.)*+"'

@@ -1,0 +1,181 @@
+"""One write of line protocol: from its body to a single commit for all its fleets."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from service.fleets.names import session_names
+from service.fleets.registry import Delivery, Fleet, Fleets
+
+from estimators.arrays import Ints
+from service.errors import listed, sentence, shown
+from service.readings import Readings, join
+from service.sessions.budget import Budget
+from service.sessions.registry import Sessions
+from service.tables.formats import Upload
+from service.tables.lines import Lines, Point, Refusals
+from service.tables.points import Fields, Places, Sieve, Timing
+from service.tables.table import check_size
+
+# With more tags than this, their values and commas alone are too long for a name.
+_MOST_TAGS = 100
+_MOST_UNKNOWN = 2**12
+
+
+class Written(NamedTuple):
+    stored: int
+    ignored: int
+    refusals: Refusals
+
+
+class _Gathering:
+    """The good lines of one fleet, in columns."""
+
+    def __init__(self, fleet: Fleet, timing: Timing, refusals: Refusals) -> None:
+        self._fleet, self._refusals = fleet, refusals
+        self._fields, self._by = Fields(fleet.engine.layout, timing), Places(fleet.by)
+        self._names: list[pl.Series] = []
+        self._readings: list[Readings] = []
+        self._numbers: list[Ints] = []
+        self._columns: set[str] = set()
+        self._usable = False
+        self._first_ignored = self.ignored = self.rows = 0
+
+    @property
+    def width(self) -> int:
+        """With the session, the time and the line's number."""
+        return len(self._columns) + 3
+
+    def add(self, points: list[Point]) -> None:
+        sieve = Sieve(points, self._refusals)
+        readings, usable = self._fields.read(points, sieve)
+        if usable.all():
+            self._usable = True
+        else:
+            self._usable |= bool(usable.any())
+            if len(idle := sieve.numbers[sieve.good & ~usable]):
+                self._first_ignored = self._first_ignored or idle.item(0)
+                self.ignored += len(idle)
+            sieve.good &= usable
+        tags = [point["tags"] for point in points]
+        names = self._named_by(tags, sieve) if self._fleet.by else self._named_by_all(tags, sieve)
+        numbers = sieve.numbers
+        if not (good := sieve.good).all():
+            names, readings, numbers = names.filter(good), readings[good], numbers[good]
+        self._names.append(names)
+        self._readings.append(readings)
+        self._numbers.append(numbers)
+        self._columns.update(readings.names)
+        self.rows += len(readings)
+
+    def _named_by(self, tags: list[dict[str, str]], sieve: Sieve) -> pl.Series:
+        columns = []
+        for place, key in enumerate(self._fleet.by):
+            values = [own.get(key) or self._spelled_otherwise(own, place) for own in tags]
+            if "" in values:
+                reason = f"model {shown(self._fleet.name)} needs one tag {shown(key)}."
+                sieve.refuse(np.array([not value for value in values]), lambda _, r=reason: r)
+            columns.append(pl.Series(values, dtype=pl.String))
+        return session_names(self._fleet.name, columns)
+
+    def _spelled_otherwise(self, tags: dict[str, str], place: int) -> str:
+        values = [value for key, value in tags.items() if self._by[key] == place]
+        return values[0] if len(values) == 1 else ""
+
+    def _named_by_all(self, tags: list[dict[str, str]], sieve: Sieve) -> pl.Series:
+        """Lines are named in groups that have as many tags, which is usually one group."""
+        counts = np.fromiter(map(len, tags), np.int64, len(tags))
+        sieve.refuse(
+            counts > _MOST_TAGS,
+            lambda _: "its tags are too many for a session's name. Give the model a `by`.",
+        )
+        counts[~sieve.good] = 0
+        names, order = [], []
+        for count in np.flatnonzero(np.bincount(counts)).tolist():
+            order.append(rows := np.flatnonzero(counts == count))
+            some = map(tags.__getitem__, rows.tolist() if count else ())
+            values = [own[key] for own in some for key in sorted(own)]
+            columns = [values[place::count] for place in range(count)] or [[""] * len(rows)]
+            series = [pl.Series(column, dtype=pl.String) for column in columns]
+            names.append(session_names(self._fleet.name, series))
+        if len(names) == 1:
+            return names[0]
+        return pl.concat(names).gather(np.argsort(np.concatenate(order)))
+
+    def finish(self) -> Delivery | None:
+        if self.ignored and not self._usable:
+            # As with a table, no usable field at all means a misspelling.
+            layout = self._fleet.engine.layout
+            wanted = listed(name for name in layout.columns if name not in layout.stds)
+            reason = f"no usable field: model {shown(self._fleet.name)} reads {wanted}."
+            self._refusals.add(self._first_ignored, reason, self.ignored)
+            self.ignored = 0
+        if not self.rows:
+            return None
+        names, readings = pl.concat(self._names, rechunk=True), join(self._readings)
+        self._names, self._readings = [names], []
+        return Delivery(self._fleet, names, readings, timed=True, dates=True)
+
+    def note(self, refused: dict[str, str]) -> None:
+        """Trace the sessions that took no rows back to their lines."""
+        lines = pl.DataFrame({"name": self._names[0], "line": np.concatenate(self._numbers)})
+        sessions = lines.group_by("name", maintain_order=True).agg(pl.min("line"), pl.len())
+        for name, first, count in sessions.iter_rows():
+            if name in refused:
+                self._refusals.add(first, sentence(refused[name]), count)
+                self.rows -= count
+
+
+class _Write:
+    def __init__(self, upload: Upload, budget: Budget) -> None:
+        self._upload, self._budget = upload, budget
+        self._lines: Lines | None = None
+        self.refusals = Refusals()
+        self.gatherings: dict[str, _Gathering] = {}
+        self.batch: dict[str, list[Point]] = {}
+        self.deliveries: list[Delivery] | None = None
+
+    def step(self) -> None:
+        """Gather the batch whose fleets were looked up, then parse the next or finish."""
+        settings = self._budget.settings
+        for measurement, points in self.batch.items():
+            if (gathering := self.gatherings.get(measurement)) is None:
+                reason = f"there is no model {shown(measurement)}."
+                self.refusals.add(points[0]["number"], reason, len(points))
+            else:
+                gathering.add(points)
+                check_size(gathering.rows, gathering.width, settings)
+        self._budget.afford()
+        if self._lines is None:
+            self._lines = Lines(bytes(self._upload.unpacked(settings)), self.refusals, settings)
+        if self._lines.ended:
+            finished = (gathering.finish() for gathering in self.gatherings.values())
+            self.batch, self.deliveries = {}, [own for own in finished if own is not None]
+        else:
+            self.batch = self._lines.batch()
+
+    def note(self, refused: dict[str, str]) -> None:
+        for gathering in self.gatherings.values():
+            if gathering.rows:
+                gathering.note(refused)
+
+
+async def write_lines(
+    fleets: Fleets, sessions: Sessions, upload: Upload, timing: Timing
+) -> Written:
+    write = _Write(upload, Budget(sessions.settings, advice="Send fewer lines at a time."))
+    unknown: set[str] = set()
+    while write.deliveries is None:
+        await sessions.compute(write.step)
+        for name in write.batch.keys() - write.gatherings.keys() - unknown:
+            if (fleet := await fleets.find(name)) is not None:
+                write.gatherings[name] = _Gathering(fleet, timing, write.refusals)
+            elif len(unknown) < _MOST_UNKNOWN:
+                unknown.add(name)
+    if write.deliveries:
+        fed = await fleets.feed(write.deliveries, timing.now, lenient=True)
+        if fed.refused:
+            await sessions.compute(write.note, fed.refused)
+    gatherings = write.gatherings.values()
+    stored, ignored = sum(own.rows for own in gatherings), sum(own.ignored for own in gatherings)
+    return Written(stored, ignored, write.refusals)
