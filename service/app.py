@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Response
+from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import RedirectResponse
@@ -17,9 +17,10 @@ from starlette.types import ASGIApp
 from estimators.compiled import fingerprint
 from estimators.libraries import load_libraries
 from service.classifiers.registry import Classifiers
-from service.errors import Problem
+from service.errors import Problem, Unavailable
 from service.fits.registry import Fits
 from service.fits.workers import Workers
+from service.fleets.registry import Fleets
 from service.routes import (
     access,
     advice,
@@ -30,28 +31,37 @@ from service.routes import (
     filtering,
     fits,
     measurements,
+    models,
     problems,
     sessions,
 )
+from service.routes.bodies import sessions_of
 from service.routes.reference import PROBLEMS
 from service.routes.shortcut import Shortcut
 from service.schemas.answers import Health
 from service.schemas.queries import NoQuery
 from service.sessions.registry import Sessions
 from service.settings import Settings
-from service.store.sqlite import Store
+from service.store.base import Store
+from service.store.opening import open_at
 from service.warmup import cache_folder, warm_up
 
 _VERSION = version("estimand")
 
 
 def open_store(settings: Settings) -> Store:
-    return Store(settings.store, f"{_VERSION}+{fingerprint()}")
+    return open_at(settings.store, f"{_VERSION}+{fingerprint()}")
 
 
-async def health(_: Annotated[NoQuery, Query()]) -> Health:
-    """Answers once the store is open and the filters are compiled. Needs no key."""
-    return Health(status="ok")
+async def health(request: Request, _: Annotated[NoQuery, Query()]) -> Health:
+    """200 once the filters are compiled, and while the store can be read. Needs no key."""
+    registry = sessions_of(request)
+    try:
+        await registry.glance(lambda view: view.model(""))
+    except Unavailable:
+        # The reason, which may name the database's host, is in the log.
+        raise Unavailable("The store cannot be read.") from None
+    return Health(status="ok" if registry.tally.writable else "read_only")
 
 
 async def home() -> Response:
@@ -72,6 +82,7 @@ def create_app(settings: Settings) -> ASGIApp:
             try:
                 yield {
                     "sessions": registry,
+                    "fleets": Fleets(registry),
                     "fits": Fits(registry, workers),
                     "classifiers": Classifiers(registry, workers),
                     "load": load,
@@ -102,6 +113,7 @@ def create_app(settings: Settings) -> ASGIApp:
         measurements,
         estimates,
         advice,
+        models,
         filtering,
         fits,
         draws,

@@ -40,6 +40,13 @@ class Unavailable(Problem):
     status = 503
 
 
+class Stale(Unavailable):
+    """Another request changed the same thing first. Nothing was stored, so the work starts over."""
+
+    def __init__(self) -> None:
+        super().__init__("Other requests kept changing the same thing. Send this one again.")
+
+
 class CannotStart(Exception):
     """The service cannot run as it was set up."""
 

@@ -5,8 +5,19 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def place_of(store: object) -> object:
+    """A store's file, or its database's URL, which may hold a password."""
+    if not isinstance(store, str):
+        return store
+    if store.startswith(("postgresql://", "postgres://")):
+        return SecretStr(store)
+    if "://" in store:
+        raise ValueError("give a file, or a URL that starts with postgresql://")
+    return Path(store)
 
 
 class Settings(BaseSettings):
@@ -14,12 +25,13 @@ class Settings(BaseSettings):
 
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    store: Path = Path("estimand.db")
+    store: Annotated[Path | SecretStr, BeforeValidator(place_of)] = Path("estimand.db")
     cache: Path | None = None
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
     cors_origins: str = ""
     idle_seconds: PositiveFloat = 300
+    session_bytes: PositiveInt = 512 * 2**20
 
     max_body_bytes: PositiveInt = 512 * 2**20
     max_json_depth: PositiveInt = 32

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from estimators import compiled
+from estimators import compiled, sparse
+from estimators.filters import crowds
+from estimators.filters.kalman.crowd import Crowd
 from estimators.filters.protocol import LEVEL
 from estimators.fits.sample import Sample
 from service.readings import SECOND, Readings
@@ -75,5 +77,11 @@ def _rehearse(engine: Engine, budget: Budget) -> None:
     engine = teach(engine, Course(Log(None, 0, rows)), budget)[0]
     carry = engine.replay(engine.filter.start(), [rows], budget, True, engine.spec.smooths).carry
     engine.filter.describe(onward(engine, carry, SECOND, 1, budget, LEVEL).carry)
+    if (packed := crowds.packed(engine.filter)) is not None:
+        words = sparse.pack(np.frombuffer(carry.to_bytes(), np.int64).copy())
+        sparse.unpack(words)
+        first = sparse.record_starts(words, 1, 0)
+        members = Crowd(packed, first, words, first, np.zeros(2, np.int64))
+        crowds.advance(engine.filter, members, engine.block(rows), len(names.states), 0)
     weights = np.ones(len(names.states + names.classes))
     list(engine.filter.sample(carry, weights, np.ones(1), 2, rng))

@@ -10,6 +10,7 @@ from service.fits import workers
 from service.sessions import engine, timeline
 from service.settings import Settings
 from service.warmup import warm_up
+from tests.stores import new_database
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -24,12 +25,22 @@ def pytest_sessionstart():
 
 
 @pytest.fixture
-def serve(tmp_path):
+def store(request, tmp_path):
+    """Where a test's store is: a file, or with `on_both_stores` also a database."""
+    if getattr(request, "param", "sqlite") == "sqlite":
+        yield tmp_path / "estimand.db"
+    else:
+        with new_database() as url:
+            yield url
+
+
+@pytest.fixture
+def serve(store):
     """Starts the app in this process. Each start in a test opens the same store."""
 
     @contextmanager
     def started(**settings):
-        app = create_app(Settings(store=tmp_path / "estimand.db", **settings))
+        app = create_app(Settings(store=store, **settings))
         with TestClient(app, base_url="http://localhost") as client:
             yield client
 
@@ -47,7 +58,7 @@ def small_chunks(monkeypatch):
     """A few dozen rows then cross many checkpoints and blocks."""
     monkeypatch.setattr(engine, "_CHUNK_LEAST", 5)
     monkeypatch.setattr(engine, "_CHUNK_MOST", 5)
-    monkeypatch.setattr(timeline, "_TAIL_BYTES", 60)
+    monkeypatch.setattr(timeline, "TAIL_BYTES", 60)
 
 
 @pytest.fixture

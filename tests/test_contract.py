@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from estimators import compiled
-from service.schemas import answers
+from service.schemas import answers, fleets
 from service.schemas.classifiers import answers as classifier_answers
 from service.schemas.fits import answers as fit_answers
 from tests.calls import CART, LEVEL, S, create, get, ok, post, refused
@@ -38,7 +38,8 @@ def test_every_route_and_schema_is_described_with_an_example(client):
 
 def test_the_references_examples_work_and_its_shapes_are_true(client):
     create(client, LEVEL | {"channels": ["temp"]}, {"t": "2026-03-04", "temp": 1})
-    shapes = vars(answers) | vars(fit_answers) | vars(classifier_answers)
+    ok(client.put("/v1/models/s", json=LEVEL | {"channels": ["temp"]}), 201)
+    shapes = vars(answers) | vars(fleets) | vars(fit_answers) | vars(classifier_answers)
     for method, path, operation in operations(ok(client.get("/openapi.json"))):
         if method == "DELETE":
             continue

@@ -204,7 +204,7 @@ def test_stored_columns_match_exactly_in_sessions_and_in_filter(client, channel)
 def test_idle_sessions_leave_memory_and_come_back(serve):
     with serve(idle_seconds=0.01) as client:
         before = create(client, LEVEL, ROWS)["state"]
-        slots, deadline = client.app_state["sessions"]._slots, time.monotonic() + 10
+        slots, deadline = client.app_state["sessions"].slots, time.monotonic() + 10
         while slots and time.monotonic() < deadline:
             time.sleep(0.01)
         assert not slots

@@ -12,7 +12,7 @@ from service import app
 from service.errors import CannotStart, Unavailable
 from service.store import migrations
 from service.store.records import Session, Write
-from service.store.sqlite import Store
+from service.store.sqlite import SqliteStore as Store
 from tests.calls import LEVEL, TREND, create, filtered, get, ok, post
 from tests.server import ROOT, SERVE
 
@@ -46,6 +46,18 @@ def test_a_store_of_each_format_opens_whole(serve, tmp_path, version):
             assert tank["learned"].keys() == {"measurement_std", "process_std"}
             for key in ("mean", "std", "count", "log_likelihood"):
                 assert tank["state"][key] == pytest.approx(whole[key])
+        if version >= 5:
+            wells = ok(client.get("/v1/models/wells"))
+            assert (wells["model"]["by"], wells["sessions"]) == (["site", "well"], 3)
+            first, *rest = ok(client.get("/v1/models/wells/state"))["rows"]
+            assert [row["t"] for row in rest] == [2, 1]
+            assert (first["session"], first["t"]) == ("wells:a%2Fb,0", 23)
+            assert first["y"] == pytest.approx(TANK[-1]["y"], abs=3 * first["y_std"])
+            again = [row | {"site": "a/b", "well": 0} for row in TANK]
+            assert post(client, again, "/v1/models/wells")["duplicates"] == 24
+            assert ok(client.get("/v1/fits/line"))["count"] == 24
+            decided = ok(client.post("/v1/classifiers/half/classify", json={"y": 20}))
+            assert decided["rows"][0]["action"] == "b"
 
 
 def test_stored_fits_of_every_kind_predict_as_when_they_were_stored(serve, tmp_path):
@@ -117,12 +129,13 @@ def test_a_second_process_is_refused_in_one_line(tmp_path):
 def test_a_stale_version_commits_nothing(tmp_path):
     store = Store(tmp_path / "s.db", "")
     first = Session(1, 1, "a", "{}")
-    store.stage([Write(first, None)])
-    store.commit()
+    store.writer.write([Write(first, None)])
     with pytest.raises(Unavailable):
-        store.stage([Write(Session(2, 1, "b", "{}"), None), Write(first._replace(version=8), 7)])
+        store.writer.write(
+            [Write(Session(2, 1, "b", "{}"), None), Write(first._replace(version=8), 7)]
+        )
     with store.view() as view:
-        assert (view.session("a"), view.session("b")) == (first, None)
+        assert (view.entry("a").session, view.entry("b")) == (first, None)
     store.close()
 
 

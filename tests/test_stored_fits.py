@@ -15,7 +15,7 @@ import pytest
 
 from service.errors import Unavailable
 from service.fits import registry, workers
-from service.store.sqlite import Store
+from service.store.base import Writer
 from tests.calls import (
     LEVEL,
     F,
@@ -78,7 +78,7 @@ def test_a_refused_fit_leaves_the_old_one(client):
 
 def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_PIECE", 500)
-    stage, count = Store.stage, "SELECT count(DISTINCT fit) FROM fit_pieces"
+    stage, count = Writer.stage, "SELECT count(DISTINCT fit) FROM fit_pieces"
 
     def failing(store, writes):
         if writes[0].fit:
@@ -88,7 +88,7 @@ def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, tmp_path, mo
     with serve() as client:
         fitted(client, LINE | {"degree": 2}, DATA)
         first = fitted(client, LINE, DATA)
-        monkeypatch.setattr(Store, "stage", failing)
+        monkeypatch.setattr(Writer, "stage", failing)
         refused(client.put(f"{F}?replace=true", json=LINE | {"degree": 0, "data": DATA}), 503)
     with serve() as client:
         assert ok(client.get(F)) == first

@@ -121,8 +121,11 @@ class Bounded(Adapter):
         super().__init__(inner, {})
         self._bounds = bounds
 
+    def usable(self, block: Block) -> tuple[Block, Flags]:
+        return within(block, self._bounds)
+
     def prepare(self, block: Block, notes: Floats, before: int) -> Prepared:
-        usable, wild = within(block, self._bounds)
+        usable, wild = self.usable(block)
         if usable is block:
             return Prepared(block, notes, lambda trace: trace)
         flagged = wild.any(axis=1)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimators.arrays import Flags, Floats
-from estimators.filters.kalman import passes
+from estimators.arrays import Flags, Floats, Ints
+from estimators.filters.kalman import crowd, passes
 from estimators.filters.kalman.family import NO_SCORES, Blanks, KalmanFilter
 from estimators.filters.kalman.outliers import BLUR
 from estimators.filters.kalman.setup import moments_of, set_up
@@ -41,6 +41,13 @@ class LinearFilter(KalmanFilter):
             failed := passes.run(self._model[:], *carry, block[:], trace[:], later, NO_SCORES)
         ) >= 0:
             raise DivergedError(block.times.item(failed))
+
+    def packed(self) -> Ints:
+        """As a member of a crowd."""
+        zeros, shown = np.zeros(self._states), self._matrices.shown
+        blanks = np.column_stack(self._reported(zeros, zeros, NO_ROWS)[:2]).ravel()
+        shown = np.arange(self._states) if shown is None else shown
+        return crowd.packed_filter(self._model, shown, blanks)
 
     def whole(self) -> "LinearFilter":
         """The same filter with all its states in one belief, where they may become correlated."""

@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from service.errors import Conflict, Invalid, NotFound, Unavailable, shown
+from service.errors import Conflict, Invalid, NotFound, shown
 from service.fits.continuing import carried_on
 from service.fits.job import Job, Outcome, Task, opened, perform
 from service.fits.predicting import Predictor
@@ -16,8 +16,9 @@ from service.fits.workers import Departure, Workers
 from service.schemas.fits.plan import parse_plan
 from service.schemas.queries import CellsQuery, PutFitQuery
 from service.sessions.budget import Budget
+from service.sessions.committer import Committer
 from service.sessions.past import session_table
-from service.sessions.registry import Commit, Sessions
+from service.sessions.registry import Sessions
 from service.store.records import Collection, FitPart, FitPiece, FitWrite, StoredFit
 from service.store.view import View
 from service.tables.formats import Upload
@@ -53,7 +54,7 @@ class Registry(ABC, Generic[Opened]):
 
     def __init__(self, sessions: Sessions, workers: Workers) -> None:
         self._sessions, self._workers = sessions, workers
-        self._open: OrderedDict[str, Opened] = OrderedDict()
+        self._open: OrderedDict[str, tuple[int, Opened]] = OrderedDict()  # with its id
         self._bytes = 0
         # Held to change or open a stored fit, so that none in memory is older than the store's.
         self._turn = asyncio.Lock()
@@ -96,20 +97,27 @@ class Registry(ABC, Generic[Opened]):
         if (old := await rival()) and old.digest == digest:
             return await self.answer(name), False
         new = await self._perform(job, name, budget, gone)
-        async with self._turn:
+        fit = StoredFit(secrets.randbits(62), name, new.rows, digest, new.spec)
+
+        async def finish(committer: Committer) -> bool:
             # Another request may have taken the name meanwhile.
-            old = await rival()
-            fit = StoredFit(secrets.randbits(62), name, new.rows, digest, new.spec)
-            last: list[FitPiece] = []
+            old, last = await rival(), list[FitPiece]()
             for piece in _pieces(fit.id, {"answer": new.answer, "models": new.models}):
-                if len(piece.data) == _PIECE:
-                    await self._write(FitWrite(self.collection, (piece,)))
+                # A shared store takes it in one commit, which holds up no other.
+                if len(piece.data) == _PIECE and not self._sessions.store.shared:
+                    await committer.write([FitWrite(self.collection, (piece,))])
                 else:
                     last.append(piece)
             self._forget(name)
             drop = None if old is None else old.id
-            await self._write(FitWrite(self.collection, tuple(last), drop, fit))
-        return new.answer, old is None
+            await committer.write([FitWrite(self.collection, tuple(last), drop, fit)])
+            return old is None
+
+        return new.answer, await self._change(finish)
+
+    async def _change(self, work: Callable[[Committer], Awaitable[Result]]) -> Result:
+        async with self._turn:
+            return await self._sessions.claims.settle((), work, long=True)
 
     async def _rival(self, name: str, digest: bytes, replace: bool) -> StoredFit | None:
         old = await self._sessions.consult(lambda view, _: view.fit(self.collection, name))
@@ -132,35 +140,44 @@ class Registry(ABC, Generic[Opened]):
         return await self._read(name, lambda view, fit: view.fit_part(fit.id, "answer"))
 
     async def delete(self, name: str) -> None:
-        async with self._turn:
+        async def deleting(committer: Committer) -> None:
             self._forget(name)
             drop = await self._read(name, lambda _, fit: fit.id)
-            await self._write(FitWrite(self.collection, drop=drop))
+            await committer.write([FitWrite(self.collection, drop=drop)])
 
-    async def _write(self, write: FitWrite) -> None:
-        commit: Commit = asyncio.get_running_loop().create_future()
-        self._sessions.committer.submit(write, commit.set_result)
-        if (failure := await asyncio.shield(commit)) is not None:
-            raise Unavailable(str(failure))
+        await self._change(deleting)
 
     def _forget(self, name: str) -> None:
         if (old := self._open.pop(name, None)) is not None:
-            self._bytes -= old.size + _OVERHEAD
+            self._bytes -= old[1].size + _OVERHEAD
 
     async def predictor(self, name: str) -> Opened:
+        if self._sessions.store.shared and name in self._open:
+            # Another process may have replaced or deleted it.
+            key = await self._sessions.glance(lambda view: view.fit_id(self.collection, name))
+            if name in self._open and self._open[name][0] != key:
+                self._forget(name)
         if name not in self._open:
             async with self._turn:
-                if name not in self._open:
-                    new = await self._read(
-                        name,
-                        lambda view, fit: self._opened(fit.spec, view.fit_part(fit.id, "models")),
-                    )
-                    self._bytes += new.size + _OVERHEAD
-                    while self._open and self._bytes > _ROOM:
-                        self._forget(next(iter(self._open)))
-                    self._open[name] = new
+                if name not in self._open or self._sessions.store.shared:
+                    await self._load(name)
         self._open.move_to_end(name)
-        return self._open[name]
+        return self._open[name][1]
+
+    async def _load(self, name: str) -> None:
+        held = self._open.get(name)
+
+        def opening(view: View, fit: StoredFit) -> tuple[int, Opened]:
+            if held is not None and held[0] == fit.id:
+                return held
+            return fit.id, self._opened(fit.spec, view.fit_part(fit.id, "models"))
+
+        new = await self._read(name, opening)
+        self._forget(name)
+        self._bytes += new[1].size + _OVERHEAD
+        while self._open and self._bytes > _ROOM:
+            self._forget(next(iter(self._open)))
+        self._open[name] = new
 
 
 class Fits(Registry[Predictor]):

@@ -4,6 +4,8 @@ import logging
 import os
 import re
 import secrets
+from contextlib import closing
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from fastapi import Depends
@@ -13,6 +15,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from service.errors import CannotStart, Forbidden, Invalid, Problem, Unauthorized, Unavailable
 from service.routes.problems import problem
 from service.settings import Settings, is_loopback
+from service.store.opening import open_at
 
 STATIC = "/static-offline-docs"
 # This gives the reference its Authorize button. `Guard` does the checking.
@@ -37,6 +40,9 @@ def full_key(settings: Settings) -> str | None:
         return settings.api_key.get_secret_value()
     if is_loopback(settings.host) and not settings.read_key:
         return None
+    if not isinstance(settings.store, Path):
+        with closing(open_at(settings.store, "")) as store:
+            return store.key
     path = settings.store.with_name(f"{settings.store.name}.key")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

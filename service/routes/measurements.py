@@ -6,19 +6,19 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
-from service.routes.bodies import header, read_upload, sessions_of
+from service.routes.bodies import sessions_of
 from service.routes.reference import IDEMPOTENCY_KEY, answers, table_body
 from service.routes.replies import (
     Name,
     json_reply,
     page_reply,
+    read_post,
     wanted_media,
     window_of,
 )
 from service.schemas.answers import Posted, Rows
 from service.schemas.queries import DeleteQuery, MeasurementsQuery, PostQuery
 from service.sessions import past
-from service.sessions.posting import Post
 
 router = APIRouter(prefix="/v1/sessions/{name}/measurements", tags=["Measurements"])
 
@@ -35,10 +35,7 @@ async def post_measurements(
     request: Request, name: Name, query: Annotated[PostQuery, Query()]
 ) -> Response:
     """Add readings. Late rows take their true place, and repeated rows count once."""
-    if len(key := header(request, b"idempotency-key").strip('"')) > 255:
-        raise Invalid("Idempotency-Key may have at most 255 characters.")
-    post = Post(await read_upload(request), query, key or None, time.time_ns())
-    return json_reply(await sessions_of(request).post(name, post))
+    return json_reply(await sessions_of(request).post(name, await read_post(request, query)))
 
 
 @router.get("", responses=answers(Rows, tables=True))

@@ -11,6 +11,7 @@ from service.schemas.answers import ProblemDetails
 from service.schemas.classifiers.kinds import CLASSIFIER_KINDS
 from service.schemas.classifiers.spec import ClassifySpec
 from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS
+from service.schemas.fleets import FleetKeys
 from service.schemas.models import KINDS
 from service.schemas.presets import LEVEL
 from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
@@ -93,12 +94,28 @@ _CARRIED_ON = {
     "required": ["fit"],
     "properties": {"fit": {"type": "string"}},
 }
+_FOLLOWING = {
+    "type": "object",
+    "description": "A stored model, which the session then follows.",
+    "required": ["model"],
+    "properties": {"model": {"type": "string"}},
+}
+_EXAMPLES = {kind: {"value": _example(spec)} for kind, spec in KINDS.items()}
 MODEL_BODY = _body(
-    "A model, or a fit to carry on.",
+    "A model, the name of a stored one, or a fit to carry on.",
+    {JSON: {"schema": {"oneOf": [*_MODELS, _FOLLOWING, _CARRIED_ON]}, "examples": _EXAMPLES}},
+)
+STORED_MODEL_BODY = _body(
+    "The keys of a model or of a fit to carry on, and optionally `by`.",
     {
         JSON: {
-            "schema": {"oneOf": [*_MODELS, _CARRIED_ON]},
-            "examples": {kind: {"value": _example(spec)} for kind, spec in KINDS.items()},
+            "schema": {
+                "type": "object",
+                "properties": {"kind": {"enum": list(KINDS)}}
+                | FleetKeys.model_json_schema()["properties"],
+                "additionalProperties": True,
+            },
+            "examples": _EXAMPLES | {"by": {"value": LEVEL | {"by": ["site", "room"]}}},
         }
     },
 )

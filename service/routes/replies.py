@@ -1,5 +1,6 @@
 """What every route shares: the session's name, the registry, and the forms of an answer."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
@@ -10,11 +11,14 @@ from fastapi import Path, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator
 
+from service.errors import Invalid
 from service.fits.registry import Fits
-from service.routes.bodies import header, sessions_of
-from service.schemas.queries import FormatQuery, ListQuery, MeasurementsQuery
+from service.fleets.registry import Fleets
+from service.routes.bodies import header, read_upload, sessions_of
+from service.schemas.queries import FormatQuery, ListQuery, MeasurementsQuery, TableQuery
 from service.schemas.values import check_name
 from service.sessions.past import Page, Window
+from service.sessions.posting import Post
 from service.store.view import View
 from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES, media_type
 from service.tables.output import encode
@@ -34,6 +38,27 @@ _SMALL_MODEL = 2**16  # bytes
 def fits_of(request: Request) -> Fits:
     fits: Fits = request.scope["state"]["fits"]
     return fits
+
+
+def fleets_of(request: Request) -> Fleets:
+    fleets: Fleets = request.scope["state"]["fleets"]
+    return fleets
+
+
+async def read_model(request: Request) -> Any:
+    """The body, with any fit that it names carried on."""
+    sessions, upload = sessions_of(request), await read_upload(request)
+    model = await sessions.compute(upload.json, sessions.settings)
+    if isinstance(model, dict) and "fit" in model:
+        by = {"by": model.pop("by")} if "by" in model else {}
+        return await fits_of(request).carried_on(model.pop("fit"), model) | by
+    return model
+
+
+async def read_post(request: Request, query: TableQuery) -> Post:
+    if len(key := header(request, b"idempotency-key").strip('"')) > 255:
+        raise Invalid("Idempotency-Key may have at most 255 characters.")
+    return Post(await read_upload(request), query, key or None, time.time_ns())
 
 
 def json_reply(body: bytes, status: int = 200) -> Response:

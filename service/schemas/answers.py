@@ -70,6 +70,7 @@ class Session(BaseModel):
     model: _MODEL = Field(description="The model, as it was given.")
     learned: Learned | None = Field(description=_LEARNED_IS)
     state: State = Field(description="The estimate at the newest row.")
+    follows: str | None = Field(None, description="The stored model, if it follows one.")
 
 
 class Posted(BaseModel):
@@ -210,7 +211,7 @@ class Health(BaseModel):
 
     model_config = _example({"status": "ok"})
 
-    status: str = Field(description="Always `ok`.")
+    status: str = Field(description="`ok`, or `read_only` if the last change could not be stored.")
 
 
 class ProblemDetails(BaseModel):

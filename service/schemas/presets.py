@@ -173,7 +173,7 @@ class Level(Signal):
     """A quantity that wanders: a random walk for each channel, named as the channel."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [LEVEL]})
-    rehearsals = ({"kind": "level", "channels": ["y"], "hold": 1},)
+    rehearsals = (LEVEL, LEVEL | {"hold": 1})
 
     kind: Literal["level"] = Field(description="The kind of model.")
 

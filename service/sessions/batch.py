@@ -18,10 +18,10 @@ from service.sessions.learning import Course, teach
 from service.sessions.log import Log
 from service.sessions.snapshot import Source, numbered, state_json
 from service.store.view import View
-from service.tables.headings import Headings
+from service.tables.groups import group_values, has_column
 from service.tables.intake import Intake, read_readings
 from service.tables.output import passed_through
-from service.tables.table import Table, convertible, named_columns
+from service.tables.table import Table, named_columns
 
 _GROUP_COST = 3e-5  # seconds, at the least
 
@@ -43,18 +43,11 @@ class Filtered(NamedTuple):
 
 def _groups(intake: Intake, by: str) -> dict[str, Readings]:
     """The rows of each value in a column, in order of first appearance."""
-    found = Headings(Table(intake.unused, 0), []).take([by], None)
-    if not found:
+    if not has_column(intake, by):
         raise Invalid(f"?by= names {shown(by)}, but the free columns are {listed(intake.unused)}.")
-    rows, column = intake.readings, passed_through(found[by][1], False)
-    with convertible():
-        keys = (column if rows.tags is None else column.gather(rows.tags)).cast(pl.String)
-    frame = keys.str.strip_chars().replace("", None).to_frame("key").with_row_index()
+    frame = group_values(intake, by)[1].to_frame("key").with_row_index()
     groups = frame.group_by("key", maintain_order=True).agg("index")
-    named = {key: rows[places.to_numpy()] for key, places in zip(*groups, strict=True)}
-    if (stray := named.get(None)) is not None and stray.tags is not None:
-        raise Invalid(f"Row {stray.tags[0] + 1} has no value in column {shown(by)}. Give it one.")
-    return named
+    return {key: intake.readings[places.to_numpy()] for key, places in zip(*groups, strict=True)}
 
 
 def filter_table(

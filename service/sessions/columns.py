@@ -93,13 +93,21 @@ class Run(NamedTuple):
             joined("bands", n + m, 2),
         )
 
+    @staticmethod
+    def of_states(
+        names: Names, times: pl.Series, mean: Floats, std: Floats, extra: Floats
+    ) -> "Run":
+        """With only what `grid` shows."""
+        none = np.empty((0, 0))
+        return Run(names, times, none, np.empty(0, np.bool_), mean, std, none, none, extra, none)
+
     def _frame(self, headings: list[str], *others: Floats | Flags) -> pl.DataFrame:
         extra = () if self.names.extras_ahead_only else self.extra.T
         columns = [self.times, *_side_by_side(self.mean, self.std), *extra, *others]
         named = dict(zip(headings, columns, strict=True))
         if self.names.classes and LIKELIEST in self.names.extras:
-            places = self.extra[:, self.names.extras.index(LIKELIEST)].astype(np.int64)
-            named[LIKELIEST] = pl.Series(self.names.classes).gather(places)
+            places = pl.Series(self.extra[:, self.names.extras.index(LIKELIEST)], nan_to_null=True)
+            named[LIKELIEST] = pl.Series(self.names.classes).gather(places.cast(pl.UInt32))
         return frame_of(named)
 
     def grid(self) -> pl.DataFrame:

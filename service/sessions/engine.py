@@ -1,15 +1,18 @@
 """The one driver: runs any filter over readings, for sessions and for `/v1/filter` alike."""
 
 import copy
+import gc
 import math
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 
-from estimators.arrays import Flags
+from estimators.arrays import Flags, Floats, Ints
 from estimators.filters.protocol import Block, Carry, OverdueError, Record, RowError, Trace
 from service.errors import Invalid, listed
 from service.readings import ID, Readings, join
@@ -20,7 +23,7 @@ from service.sessions.budget import Budget
 from service.sessions.clock import Clock
 from service.sessions.columns import forecast_headings, history_headings
 from service.settings import Settings
-from service.store.records import Checkpoint
+from service.store.records import Checkpoint, Session
 from service.tables.intake import Layout
 from service.tables.times import date_text, seconds_text
 
@@ -62,6 +65,7 @@ class Engine:
         self._no_stds, self._stds = np.empty((0, len(stds))), frozenset(read)
         self._all_stds = stds
         self._unlearned: Engine | None = None
+        self._sizes: dict[bool, int] = {}
         self._build(None)
 
     def _build(self, learned: Learned | None) -> None:
@@ -70,6 +74,14 @@ class Engine:
         self.chunk_rows = int(
             min(max(_CHUNK_COST / self.filter.row_cost, _CHUNK_LEAST), _CHUNK_MOST)
         )
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes. All that have learned something share one figure."""
+        if (learned := self.learned is not None) not in self._sizes:
+            own = self.filter, self.learned, None if learned else self.spec
+            self._sizes[learned] = _bytes_of(own) + 2 * len(self.learned_text or self.text)
+        return self._sizes[learned]
 
     def knowing(self, learned: Learned | None) -> "Engine":
         """The same model with these learned values in place of its own."""
@@ -111,8 +123,11 @@ class Engine:
         """Rows of one time go by their values, so that the order of arrival never matters."""
         if len(rows) < 2 or (rows.times[1:] > rows.times[:-1]).all():
             return rows
+        return rows[np.lexsort(self.order_keys(rows))]
+
+    def order_keys(self, rows: Readings) -> list[Floats | Ints]:
         present = tuple(name for name in reversed(self.layout.names) if name in rows.names)
-        return rows[np.lexsort([*rows.select(present).T, rows.times])]
+        return [*rows.select(present).T, rows.times]
 
     def block(
         self,
@@ -217,6 +232,18 @@ def _tagged(
     return rows, trace
 
 
+def _bytes_of(root: object) -> int:
+    seen, pending, total = set(), [root], 0
+    while pending:
+        item = pending.pop()
+        if id(item) not in seen and not isinstance(item, ModuleType):
+            seen.add(id(item))
+            total += sys.getsizeof(item)
+            if not callable(item):
+                pending += [item.base] if isinstance(item, np.ndarray) else gc.get_referents(item)
+    return total
+
+
 def _text(spec: Spec) -> str:
     return spec.model_dump_json(exclude_unset=True, exclude_none=True)
 
@@ -239,3 +266,6 @@ class Engines:
         if engine is None:
             engine = self._built[text] = Engine(parse_spec(orjson.loads(text)))
         return engine
+
+    def of(self, session: Session) -> Engine:
+        return self.stored(session.model).knowing(orjson.loads(session.learned or "null"))

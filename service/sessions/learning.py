@@ -133,7 +133,11 @@ def awaited(snapshot: Snapshot, added: int) -> Plan | None:
     count = snapshot.session.count
     if 2 * added >= count:
         return (plan := due(snapshot)) and plan._replace(live=False)
-    return due(snapshot) if count * snapshot.engine.filter.row_cost < _SHORT else None
+    return due(snapshot) if is_short(snapshot) else None
+
+
+def is_short(snapshot: Snapshot) -> bool:
+    return snapshot.session.count * snapshot.engine.filter.row_cost < _SHORT
 
 
 def is_brief(snapshot: Snapshot) -> bool:

@@ -6,7 +6,7 @@ a checkpoint, put other rows in place of a span of blocks, and replay.
 
 import secrets
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from estimators.filters.protocol import COUNT, Carry
 from service.readings import EARLIEST, LATEST, Readings, join
@@ -17,11 +17,11 @@ from service.sessions.engine import Engine, Replay
 from service.sessions.log import Log
 from service.sessions.schedule import Plan, Schedule
 from service.sessions.snapshot import Snapshot, Source
-from service.store.records import Session, StoredBlock, Write
+from service.store.records import Session, StoredBlock, StoredModel, Write
 from service.store.view import View
 
 # The disk writes whole pages, so growing a block this small costs no more than adding another.
-_TAIL_BYTES = 1024
+TAIL_BYTES = 1024
 
 
 class Change(NamedTuple):
@@ -47,8 +47,17 @@ class Added(NamedTuple):
     log: Log | None = None  # as it is with them
 
 
-def create(name: str, engine: Engine) -> Change:
-    session = Session(secrets.randbits(62), 1, name, engine.text)
+def new_id() -> int:
+    """Sessions that are created together count on from one, and so lie together in the store."""
+    return secrets.randbits(62)
+
+
+def _following(fleet: StoredModel | None) -> dict[str, Any]:
+    return {"fleet": fleet and fleet.id, "followed": fleet and fleet.version}
+
+
+def create(name: str, engine: Engine, fleet: StoredModel | None, key: int) -> Change:
+    session = Session(key, 1, name, engine.text, **_following(fleet))
     return Change(Snapshot(session, engine, engine.filter.start()), Write(session, None))
 
 
@@ -62,7 +71,15 @@ def reopen(source: Source, view: View, budget: Budget) -> Change:
     return Change(Snapshot(session, source.engine, replay.carry, replay.open_rows), write)
 
 
-def replace_model(old: Snapshot, engine: Engine, now: int, view: View, budget: Budget) -> Added:
+def follow(old: Snapshot, fleet: StoredModel | None) -> Change:
+    """Join or leave a fleet, and keep the model."""
+    session = old.session._replace(version=old.session.version + 1, **_following(fleet))
+    return Change(replace(old, session=session), Write(session, old.session.version))
+
+
+def replace_model(
+    old: Source, engine: Engine, fleet: StoredModel | None, now: int, view: View, budget: Budget
+) -> Change:
     budget.afford(old.session.count * engine.filter.row_cost)
     # The readings that taught the old values may be gone, so they stay if they still apply.
     inherits = old.session.folded is not None and engine.spec.learns_as(old.engine.spec)
@@ -73,12 +90,13 @@ def replace_model(old: Snapshot, engine: Engine, now: int, view: View, budget: B
         learned=engine.learned_text,
         schedule=old.session.schedule if inherits else None,
         due=min(now + engine.retain, LATEST) if engine.retain else None,
+        **_following(fleet),
     )
     log = Log(view, session.id)
     replay = engine.replay(Source(session, engine).origin(view)[1], log.pieces(), budget)
     write = Write(session, old.session.version, (), replay.checkpoints, drop_checkpoints=EARLIEST)
     new = Snapshot(session, engine, replay.carry, replay.open_rows)
-    return Added(Change(new, write), session.count, 0, replay, log)
+    return with_learning(Added(Change(new, write), session.count, 0, replay, log), budget).change
 
 
 def first_upload(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added:
@@ -112,12 +130,25 @@ def _next(old: Snapshot, carry: Carry, arrival: Arrival) -> Session:
     session, count = old.session, carry.marks.item(COUNT)
     form = None if count == 0 else arrival.dates if session.dates is None else session.dates
     stamped = max(arrival.stamped, session.stamped)
-    key, version, name, model, _, _, _, learned, schedule, folded, due = session
+    key, version, name, model, _, _, _, learned, schedule, folded, due, *fleet = session
     if due is None and old.engine.retain and arrival.now:
         due = min(arrival.now + old.engine.retain, LATEST)
     return Session(
-        key, version + 1, name, model, count, form, stamped, learned, schedule, folded, due
+        key, version + 1, name, model, count, form, stamped, learned, schedule, folded, due, *fleet
     )
+
+
+def add(old: Snapshot, arrival: Arrival, view: View, budget: Budget, learns: bool = True) -> Added:
+    """Add rows in the cheapest way that applies. Unless it `learns`, that is left for later."""
+    added = append(old, arrival, budget)
+    if added is None and old.session.count == 0 and old.engine.learners and learns:
+        added = first_upload(old, arrival, view, budget)
+    elif added is None:
+        added = insert(old, arrival, view, budget)
+    elif added.accepted:
+        rows, start = arrival.rows, arrival.rows.times.item(0)
+        added = added._replace(log=Log(view, old.session.id, rows, (start, LATEST)))
+    return with_learning(added, budget, arrival.record) if learns else added
 
 
 def append(old: Snapshot, arrival: Arrival, budget: Budget) -> Added | None:
@@ -133,7 +164,7 @@ def append(old: Snapshot, arrival: Arrival, budget: Budget) -> Added | None:
     replay = engine.replay(old.carry, [rows], budget, arrival.record)
     session = _next(old, replay.carry, arrival)
     block = StoredBlock.of(rows) if old.tail is None else old.tail.followed_by(rows)
-    tail = block if block.size < _TAIL_BYTES else None
+    tail = block if block.size < TAIL_BYTES else None
     new = Snapshot(session, engine, replay.carry, old.open_rows + len(rows), tail, old.review_at)
     write = Write(session, old.session.version, (block,))
     return Added(Change(new, write), len(rows), 0, replay)
@@ -158,14 +189,14 @@ def insert(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added
     return added._replace(accepted=len(rows), late=late)
 
 
-def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> Added:
+def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> Change:
     """The fold goes too if the span covers all of its time."""
     key, folded = old.session.id, old.session.folded
     unfolds = folded is not None and first == EARLIEST and last >= folded
     if unfolds:
         old = replace(old, session=old.session._replace(folded=None))
     elif (doomed := next(view.readings(key, first, last), None)) is None:
-        return Added(unchanged(old))
+        return unchanged(old)
     else:
         first = doomed.times.item(0)
     resume, carry = old.rewind(view, first)
@@ -183,7 +214,7 @@ def remove(old: Snapshot, first: int, last: int, view: View, budget: Budget) -> 
         schedule = Schedule.parse(new.session.schedule).voided(new.session.count)
         new = replace(new, session=new.session._replace(schedule=schedule.text()))
     write = write._replace(session=new.session, fold="" if unfolds else None)
-    return added._replace(change=Change(new, write))
+    return with_learning(added._replace(change=Change(new, write)), budget).change
 
 
 def _splice(

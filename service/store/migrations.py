@@ -78,7 +78,109 @@ MIGRATIONS = [
         spec TEXT NOT NULL
     );
     """,
+    # A model's receipts are in receipts too, under its id.
+    """
+    CREATE TABLE models (
+        id INTEGER PRIMARY KEY,
+        version INTEGER NOT NULL,
+        name TEXT NOT NULL UNIQUE,
+        model TEXT NOT NULL,
+        keys TEXT NOT NULL
+    );
+    ALTER TABLE sessions ADD COLUMN fleet INTEGER REFERENCES models (id);
+    ALTER TABLE sessions ADD COLUMN followed INTEGER;
+    ALTER TABLE sessions ADD COLUMN lesson INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN head BLOB;
+    CREATE INDEX sessions_by_fleet ON sessions (fleet, name) WHERE fleet IS NOT NULL;
+    CREATE INDEX sessions_by_lesson ON sessions (id) WHERE lesson = 1;
+    CREATE TABLE kernels (session INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    """,
 ]
+
+# PostgreSQL's stores start at this format. Both databases take each later migration.
+FIRST_SHARED = 5
+# Room left in a page lets a row be replaced without touching its indexes.
+FIRST_SHARED_TABLES = """
+    CREATE TABLE estimand (format BIGINT NOT NULL, key TEXT NOT NULL);
+    CREATE TABLE models (
+        id BIGINT PRIMARY KEY,
+        version BIGINT NOT NULL,
+        name TEXT COLLATE "C" NOT NULL UNIQUE,
+        model TEXT NOT NULL,
+        keys TEXT NOT NULL
+    );
+    CREATE TABLE sessions (
+        id BIGINT PRIMARY KEY,
+        version BIGINT NOT NULL,
+        name TEXT COLLATE "C" NOT NULL UNIQUE,
+        model TEXT NOT NULL,
+        count BIGINT NOT NULL,
+        dates BIGINT,
+        stamped BIGINT NOT NULL,
+        learned TEXT,
+        schedule TEXT,
+        folded BIGINT,
+        due BIGINT,
+        fleet BIGINT REFERENCES models (id),
+        followed BIGINT,
+        lesson BIGINT NOT NULL DEFAULT 0,
+        head BYTEA
+    ) WITH (fillfactor = 45);
+    CREATE INDEX sessions_by_due ON sessions (due) WHERE due IS NOT NULL;
+    CREATE INDEX sessions_by_fleet ON sessions (fleet, name) WHERE fleet IS NOT NULL;
+    CREATE INDEX sessions_by_lesson ON sessions (id) WHERE lesson = 1;
+    CREATE TABLE blocks (
+        session BIGINT NOT NULL,
+        first BIGINT NOT NULL,
+        last BIGINT NOT NULL,
+        names TEXT NOT NULL,
+        data BYTEA NOT NULL,
+        ids TEXT,
+        PRIMARY KEY (session, first)
+    ) WITH (fillfactor = 70);
+    ALTER TABLE blocks ALTER COLUMN data SET STORAGE EXTERNAL;
+    CREATE TABLE checkpoints (
+        session BIGINT NOT NULL,
+        code TEXT NOT NULL,
+        through BIGINT NOT NULL,
+        carry BYTEA NOT NULL,
+        PRIMARY KEY (session, through)
+    );
+    CREATE TABLE receipts (
+        session BIGINT NOT NULL,
+        key TEXT NOT NULL,
+        request BYTEA NOT NULL,
+        answer BYTEA NOT NULL,
+        expires BIGINT NOT NULL,
+        PRIMARY KEY (session, key)
+    );
+    CREATE INDEX receipts_by_age ON receipts (expires);
+    CREATE TABLE folds (session BIGINT PRIMARY KEY, state TEXT NOT NULL);
+    CREATE TABLE kernels (session BIGINT PRIMARY KEY, data BYTEA NOT NULL);
+    CREATE TABLE fits (
+        id BIGINT PRIMARY KEY,
+        name TEXT COLLATE "C" NOT NULL UNIQUE,
+        count BIGINT NOT NULL,
+        digest BYTEA NOT NULL,
+        spec TEXT NOT NULL
+    );
+    CREATE TABLE classifiers (LIKE fits INCLUDING ALL);
+    CREATE TABLE fit_pieces (
+        fit BIGINT NOT NULL,
+        part TEXT NOT NULL,
+        start BIGINT NOT NULL,
+        data BYTEA NOT NULL,
+        PRIMARY KEY (fit, part, start)
+    );
+"""
+
+
+def check_format(place: str, version: int) -> None:
+    if version > len(MIGRATIONS):
+        raise CannotStart(
+            f"{place} is from a newer release of Estimand: it has format {version}, and this "
+            f"release reads up to {len(MIGRATIONS)}. Upgrade Estimand. The store is unchanged."
+        )
 
 
 def stored_format(connection: apsw.Connection) -> int:
@@ -87,11 +189,7 @@ def stored_format(connection: apsw.Connection) -> int:
     used = version or connection.execute("SELECT count(*) FROM sqlite_schema").get
     if used and connection.pragma("application_id") != APPLICATION_ID:
         raise CannotStart(f"{path} is another program's database. Choose another --store.")
-    if version > len(MIGRATIONS):
-        raise CannotStart(
-            f"{path} is from a newer release of Estimand: it has format {version}, and this "
-            f"release reads up to {len(MIGRATIONS)}. Upgrade Estimand. The file is unchanged."
-        )
+    check_format(path, version)
     return version
 
 

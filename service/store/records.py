@@ -1,5 +1,6 @@
 """What the store holds, and the changes that it takes."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,11 +26,29 @@ class Session(NamedTuple):
     schedule: str | None = None  # JSON: when to learn again
     folded: int | None = None  # rows up to this time are in the fold, and no longer stored
     due: int | None = None  # when more may be old enough to fold
+    fleet: int | None = None  # the stored model that it follows
+    followed: int | None = None  # the version of that which it last caught up with
 
     @property
     def basis(self) -> tuple[object, ...]:
         """All but the readings that its states follow from."""
         return self.id, self.model, self.learned, self.folded
+
+
+class Entry(NamedTuple):
+    """A session as the store has it now."""
+
+    session: Session
+    head: bytes | None  # as `sessions/heads.py` writes it. Only a cache.
+    behind: bool  # its stored model has been replaced since it last caught up
+
+
+class StoredModel(NamedTuple):
+    id: int
+    version: int
+    name: str
+    model: str  # JSON
+    keys: str  # a JSON list: the columns that name its sessions
 
 
 class StoredBlock(NamedTuple):
@@ -108,6 +127,9 @@ class Write(NamedTuple):
     receipt: Receipt | None = None
     delete: bool = False
     fold: str | None = None  # JSON: the state at `session.folded`; empty to drop it
+    head: bytes | None = None
+    lesson: bool = False  # it has learning to do, which any process may take up
+    kernel: bytes | None = None  # its filter as a member of a crowd. Only a cache.
 
     @property
     def touched(self) -> int:
@@ -120,8 +142,42 @@ class Write(NamedTuple):
         """Whether staging it takes only microseconds."""
         if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1 or self.fold:
             return False
-        size = len(self.session.model) + (self.blocks[0].size if self.blocks else 0)
+        size = len(self.session.model) + len(self.head or b"")
+        size += self.blocks[0].size if self.blocks else 0
         return size + (len(self.receipt.answer) if self.receipt else 0) < 8192
+
+
+class CrowdWrite(NamedTuple):
+    """Rows added to the ends of many sessions of one fleet. Sequences go by session."""
+
+    fleet: StoredModel
+    created: Sequence[str]  # the names of the first sessions, which are new
+    ids: Sequence[int]
+    versions: Sequence[int]  # as they are afterwards: one more than before
+    counts: Sequence[int]
+    dates: Sequence[int]
+    stamped: Sequence[int]
+    lessons: Sequence[int]
+    heads: Sequence[bytes]
+    due: int | None  # for those that have none
+    # A block each. It goes on the end of any that starts at the same time, and has these names.
+    names: str
+    width: int  # how many
+    firsts: Sequence[int]
+    lasts: Sequence[int]
+    data: Sequence[bytes]
+    checkpoints: Sequence[tuple[int, Checkpoint]]
+
+
+class ModelWrite(NamedTuple):
+    model: StoredModel
+    expected: int | None  # the version before, or None for a new model
+    delete: bool = False
+
+
+class FleetReceipt(NamedTuple):
+    fleet: int
+    receipt: Receipt
 
 
 class StoredFit(NamedTuple):
@@ -149,6 +205,5 @@ class FitWrite(NamedTuple):
     drop: int | None = None  # the fit whose row and pieces go first
     fit: StoredFit | None = None
 
-    @property
-    def light(self) -> bool:
-        return False
+
+AnyWrite = Write | CrowdWrite | ModelWrite | FleetReceipt | FitWrite

@@ -1,86 +1,190 @@
 """Reading the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import apsw
+import orjson
 
 from service.readings import Readings
+from service.store.link import Link
 from service.store.records import (
     Checkpoint,
     Collection,
+    Entry,
     FitPart,
     Receipt,
     Session,
     StoredBlock,
     StoredFit,
+    StoredModel,
 )
 
 _START_OF_BLOCK = "SELECT max(first) FROM blocks WHERE session = ?1 AND first <= ?2"
+_BLOCKS = "SELECT first, last, names, data, ids FROM blocks WHERE session = ?1"
+_ENTRY = (
+    f"{', '.join(Session._fields)}, head, "
+    "followed <> (SELECT version FROM models WHERE id = sessions.fleet)"
+)
+_NO_LIMIT = 2**62
+# Blocks are fetched a few at first, since many readers stop early, and then up to so many bytes.
+_FIRST_BLOCKS, _BYTES_A_FETCH = 4, 2**22
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    session = Session._make((*row[:5], None if row[5] is None else bool(row[5]), *row[6:-2]))
+    return Entry(session, row[-2], bool(row[-1]))
+
+
+def _listed(items: Sequence[object]) -> str:
+    return orjson.dumps(items).decode()
 
 
 class View:
-    """The store as it was at one moment, whatever is committed meanwhile."""
-
-    def __init__(self, connection: apsw.Connection, code: str) -> None:
-        self._connection, self._code = connection, code
-        self._cursors: list[apsw.Cursor] = []
-
-    def close(self) -> None:
-        for cursor in self._cursors:
-            cursor.close(force=True)
+    def __init__(self, link: Link, code: str) -> None:
+        self._link, self.code = link, code
 
     def _one(self, query: str, *values: Any) -> Any:
-        return next(iter(self._connection.execute(query, values).fetchall()), None)
+        return next(iter(self._link.rows(query, *values)), None)
 
-    def session(self, name: str) -> Session | None:
-        if (row := self._one("SELECT * FROM sessions WHERE name = ?", name)) is None:
-            return None
-        session = Session(*row)
-        return session if session.dates is None else session._replace(dates=bool(session.dates))
+    def _joined(self, column: str) -> str:
+        """A column's bytes as one value. Each row that is fetched would wait for the GIL."""
+        return f"CAST(string_agg({column}, '') AS {self._link.blob})"
+
+    def entry(self, name: str) -> Entry | None:
+        row = self._one(f"SELECT {_ENTRY} FROM sessions WHERE name = ?1", name)
+        return None if row is None else _entry(row)
+
+    def _named(self, columns: str) -> str:
+        each = self._link.each
+        return f"SELECT {columns} FROM ({each}) AS j CROSS JOIN sessions WHERE name = j.value"
+
+    def entries(self, names: Sequence[str]) -> dict[int, Entry]:
+        """Of those that exist, by place."""
+        rows = self._link.rows(self._named(f"j.key, {_ENTRY}"), _listed(names))
+        return {row[0]: _entry(row[1:]) for row in rows}
+
+    def heads(self, names: Sequence[str], tag: bytes) -> tuple[list[int], bytes]:
+        """The places of the sessions whose heads start with a tag, and those heads in a row."""
+        query = self._named(f"string_agg(CAST(j.key AS TEXT), ','), {self._joined('head')}")
+        places, heads = self._one(f"{query} AND substr(head, 1, 8) = ?2", _listed(names), tag)
+        return orjson.loads(f"[{places or ''}]"), heads or b""
+
+    def _by_id(self, column: str, table: str, condition: str, *values: Any) -> Any:
+        query = (
+            f"SELECT string_agg(CAST(j.key AS TEXT), ','), {column} FROM ({self._link.each}) AS j "
+            f"CROSS JOIN {table} WHERE {condition} = CAST(j.value AS BIGINT)"
+        )
+        places, found = self._one(query, *values)
+        return orjson.loads(f"[{places or ''}]"), found
+
+    def kernels(self, ids: Sequence[int], tag: bytes) -> tuple[list[int], bytes]:
+        """As `heads`."""
+        condition = "substr(data, 1, 8) = ?2 AND session"
+        places, found = self._by_id(self._joined("data"), "kernels", condition, _listed(ids), tag)
+        return places, found or b""
+
+    def schedules(self, ids: Sequence[int]) -> dict[int, str]:
+        """Of those that have one, by place."""
+        column, condition = "string_agg(schedule, '\n')", "schedule IS NOT NULL AND id"
+        places, found = self._by_id(column, "sessions", condition, _listed(ids))
+        return dict(zip(places, (found or "").split("\n"), strict=False))
+
+    def members(self, fleet: int, after: str, limit: int) -> list[str]:
+        query = "SELECT name FROM sessions WHERE fleet = ?1 AND name > ?2 ORDER BY name LIMIT ?3"
+        return [name for (name,) in self._link.rows(query, fleet, after, limit)]
+
+    def member_heads(
+        self, fleet: int, after: str, limit: int, tag: bytes, size: int
+    ) -> tuple[list[str], bytes]:
+        """By name, and so many bytes of each one's head. Those are zeros without the tag."""
+        start = (
+            "CASE WHEN substr(head, 1, 8) = ?4 THEN substr(head, 1, CAST(?5 AS INT)) ELSE ?6 END"
+        )
+        query = (
+            f"SELECT string_agg(name, '/'), {self._joined('own')} FROM (SELECT name, {start} "
+            "AS own FROM sessions WHERE fleet = ?1 AND name > ?2 ORDER BY name LIMIT ?3) AS page"
+        )
+        names, heads = self._one(query, fleet, after, limit, tag, size, bytes(size))
+        return (names.split("/"), heads) if names else ([], b"")
+
+    def size_of(self, fleet: int) -> int:
+        return int(self._one("SELECT count(*) FROM sessions WHERE fleet = ?1", fleet)[0])
+
+    def model(self, name: str) -> StoredModel | None:
+        row = self._one("SELECT * FROM models WHERE name = ?1", name)
+        return None if row is None else StoredModel(*row)
+
+    def model_by_id(self, fleet: int | None) -> StoredModel | None:
+        row = self._one("SELECT * FROM models WHERE id = ?1", fleet)
+        return None if row is None else StoredModel(*row)
+
+    def _catalogue(self, table: str, spec: str, count: str, after: str, limit: int | None) -> Any:
+        """Names in order, each with its kind and its count."""
+        query = (
+            f"SELECT name, {self._link.kind.format(spec)}, {count} FROM {table} "
+            "WHERE name > ?1 ORDER BY name LIMIT ?2"
+        )
+        return self._link.rows(query, after, limit or _NO_LIMIT)
 
     def catalogue(self, after: str, limit: int | None) -> list[Any]:
-        """The name, kind and row count of sessions, by name."""
-        query = (
-            "SELECT name, model ->> 'kind', count FROM sessions "
-            "WHERE name > ? ORDER BY name LIMIT ?"
-        )
-        return self._connection.execute(query, (after, limit or -1)).fetchall()
+        return list(self._catalogue("sessions", "model", "count", after, limit))
 
-    def fit(self, collection: Collection, name: str) -> StoredFit | None:
-        row = self._one(f"SELECT * FROM {collection} WHERE name = ?", name)
-        return None if row is None else StoredFit(*row)
-
-    def fit_part(self, fit: int, part: FitPart) -> bytes:
-        query = "SELECT data FROM fit_pieces WHERE fit = ? AND part = ? ORDER BY start"
-        rows: list[Any] = self._connection.execute(query, (fit, part)).fetchall()
-        return b"".join([data for (data,) in rows])
+    def models(self, after: str, limit: int | None) -> list[Any]:
+        members = "(SELECT count(*) FROM sessions WHERE fleet = models.id)"
+        return list(self._catalogue("models", "model", members, after, limit))
 
     def fits(self, after: str, limit: int | None, collection: Collection = "fits") -> list[Any]:
-        """The name, kind and row count of fits or classifiers, by name."""
+        return list(self._catalogue(collection, "spec", "count", after, limit))
+
+    def fit(self, collection: Collection, name: str) -> StoredFit | None:
+        row = self._one(f"SELECT * FROM {collection} WHERE name = ?1", name)
+        return None if row is None else StoredFit(*row)
+
+    def fit_id(self, collection: Collection, name: str) -> int | None:
+        row = self._one(f"SELECT id FROM {collection} WHERE name = ?1", name)
+        return None if row is None else int(row[0])
+
+    def fit_part(self, fit: int, part: FitPart) -> bytes:
+        query = "SELECT data FROM fit_pieces WHERE fit = ?1 AND part = ?2 ORDER BY start"
+        return b"".join([data for (data,) in self._link.rows(query, fit, part)])
+
+    def _blocks(self, session: int, first: int, last: int, backward: bool) -> Iterator[StoredBlock]:
         query = (
-            f"SELECT name, spec ->> 'kind', count FROM {collection} "
-            "WHERE name > ? ORDER BY name LIMIT ?"
+            f"{_BLOCKS} AND first BETWEEN coalesce(({_START_OF_BLOCK}), ?2) AND ?3 AND last >= ?2 "
+            f"ORDER BY first {'DESC' * backward} LIMIT ?4"
         )
-        return self._connection.execute(query, (after, limit or -1)).fetchall()
+        limit = _FIRST_BLOCKS
+        while True:
+            blocks = list(
+                map(StoredBlock._make, self._link.rows(query, session, first, last, limit))
+            )
+            yield from blocks
+            if len(blocks) < limit:
+                return
+            first, last = (first, blocks[-1].first - 1) if backward else (blocks[-1].last + 1, last)
+            limit = min(4 * limit, 256, _BYTES_A_FETCH // max(b.size for b in blocks) + 1)
 
     def readings(
         self, session: int, first: int, last: int, backward: bool = False
     ) -> Iterator[Readings]:
         """The rows from `first` to `last` inclusive, a block at a time."""
-        cursor: Any = self._connection.execute(
-            "SELECT first, last, names, data, ids FROM blocks WHERE session = ?1 "
-            f"AND first BETWEEN coalesce(({_START_OF_BLOCK}), ?2) AND ?3 AND last >= ?2 "
-            f"ORDER BY first {'DESC' * backward}",
-            (session, first, last),
-        )
-        self._cursors.append(cursor)
-        for block in map(StoredBlock._make, cursor):
+        for block in self._blocks(session, first, last, backward):
             rows = block.readings()
             if block.first < first or block.last > last:
                 rows = rows.between(first, last)
             if len(rows):
                 yield rows
+
+    def blocks_at(self, starts: Sequence[tuple[int, int]]) -> dict[int, StoredBlock]:
+        """By session, the blocks that these sessions have at these times."""
+        query = (
+            f"SELECT session, first, last, names, data, ids FROM ({self._link.each}) AS j "
+            "CROSS JOIN blocks WHERE session = CAST(substr(j.value, 1, 20) AS BIGINT) "
+            "AND first = CAST(substr(j.value, 21) AS BIGINT)"
+        )
+        keys = [f"{session:020}{first}" for session, first in starts]
+        rows = self._link.rows(query, _listed(keys)) if keys else []
+        return {row[0]: StoredBlock(*row[1:]) for row in rows}
 
     def whole_blocks(self, session: int, first: int, last: int) -> tuple[int, int]:
         """Widen a span of time until it cuts no block."""
@@ -99,31 +203,39 @@ class View:
 
     def checkpoint_before(self, session: int, time: int) -> Checkpoint | None:
         row = self._one(
-            "SELECT through, carry, code FROM checkpoints WHERE session = ? AND through < ? "
+            "SELECT through, carry, code FROM checkpoints WHERE session = ?1 AND through < ?2 "
             "ORDER BY through DESC LIMIT 1",
             session,
             time,
         )
-        return Checkpoint(row[0], row[1]) if row and row[2] == self._code else None
+        return Checkpoint(row[0], row[1]) if row and row[2] == self.code else None
 
     def next_checkpoint(self, session: int, time: int) -> int | None:
-        query = "SELECT min(through) FROM checkpoints WHERE session = ? AND through >= ?"
+        query = "SELECT min(through) FROM checkpoints WHERE session = ?1 AND through >= ?2"
         through: int | None = self._one(query, session, time)[0]
         return through
 
     def fold(self, session: int) -> str | None:
-        row = self._one("SELECT state FROM folds WHERE session = ?", session)
+        row = self._one("SELECT state FROM folds WHERE session = ?1", session)
         return None if row is None else str(row[0])
 
     def due_to_fold(self, now: int, limit: int) -> list[str]:
-        query = "SELECT name FROM sessions WHERE due <= ? ORDER BY due LIMIT ?"
-        return [str(name) for (name,) in self._connection.execute(query, (now, limit)).fetchall()]
+        query = "SELECT name FROM sessions WHERE due <= ?1 ORDER BY due LIMIT ?2"
+        return [str(name) for (name,) in self._link.rows(query, now, limit)]
 
-    def receipt(self, session: int, key: str, now: int) -> Receipt | None:
+    def lessons(self, start: int, limit: int) -> list[tuple[int, str]]:
+        """The id and name of sessions that have learning to do, from an id on."""
+        query = "SELECT id, name FROM sessions WHERE lesson = 1 AND id >= ?1 ORDER BY id LIMIT ?2"
+        return self._link.rows(query, start, limit)
+
+    def lesson_count(self) -> int:
+        return int(self._one("SELECT count(*) FROM sessions WHERE lesson = 1")[0])
+
+    def receipt(self, owner: int, key: str, now: int) -> Receipt | None:
         row = self._one(
             "SELECT key, request, answer, expires FROM receipts "
-            "WHERE session = ? AND key = ? AND expires > ?",
-            session,
+            "WHERE session = ?1 AND key = ?2 AND expires > ?3",
+            owner,
             key,
             now,
         )

@@ -58,6 +58,10 @@ class Headings:
             raise _ambiguous(name, alike)
         return alike[0] if alike else None
 
+    def set_aside(self, names: Sequence[str]) -> dict[str, Column]:
+        """Take whichever of these columns there are, as they came."""
+        return {own: self.unused.pop(own) for name in names if (own := self._find(name))}
+
     def take(self, names: Sequence[str], time: str | None) -> dict[str, tuple[str, Column]]:
         """The heading and cells for each name that has a column, with numbers spelled plainly."""
         found = {name: (name, self.unused.pop(name)) for name in names if name in self.unused}

@@ -62,9 +62,15 @@ class Intake(NamedTuple):
     counts: dict[str, int]  # for the answer: `bad_values` if to be skipped, any `ignored_rows`
 
 
-def read_readings(table: Table, layout: Layout, options: Options, now: int | None) -> Intake:
-    """Interpret a table. With `now`, its rows are measurements, and cannot be far in the future."""
+def read_readings(
+    table: Table, layout: Layout, options: Options, now: int | None, keys: tuple[str, ...] = ()
+) -> Intake:
+    """Interpret a table. With `now`, its rows are measurements, and cannot be far in the future.
+
+    The columns `keys` are left among the unused, whatever they look like.
+    """
     headings = Headings(table, options.rename, options.decimal)
+    aside = headings.set_aside(keys) if keys else {}
     found = headings.take((*layout.columns, ID), options.time)
     ids = found.pop(ID, None)
     clock = headings.take_time(options.time) if table.columns else None
@@ -93,7 +99,7 @@ def read_readings(table: Table, layout: Layout, options: Options, now: int | Non
             readings, ignored = readings[:-1], ignored + 1
     if ignored:
         counts["ignored_rows"] = ignored
-    return Intake(readings, timing is not None, dates, headings.rest(), counts)
+    return Intake(readings, timing is not None, dates, aside | headings.rest(), counts)
 
 
 def _values(

@@ -14,7 +14,7 @@ from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON
 from service.tables.table import Column, as_series, convertible
 
 _CELLS_A_PIECE = 2**19
-_QUOTED_SECONDS = re.compile(rb'\{"t":"([-0-9.]+)"')
+_QUOTED_SECONDS = re.compile(rb'(?<=[{,])"t":"([-0-9.]+)"')
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
 
@@ -63,9 +63,9 @@ def encode(frame: pl.DataFrame, media: str, around: Mapping[str, Any]) -> Iterat
             continue
         (piece.write_json if media == JSON else piece.write_ndjson)(buffer)
         text = buffer.getvalue()
-        if piece.dtypes[0].is_decimal():
+        if piece.schema.get("t", pl.Null).is_decimal():
             # Polars writes decimals as JSON strings.
-            text = _QUOTED_SECONDS.sub(rb'{"t":\1', text)
+            text = _QUOTED_SECONDS.sub(rb'"t":\1', text)
         yield text if media == NDJSON else b"," * (start > 0) + text[1:-1]
     if media == JSON:
         yield b"]}"
@@ -83,14 +83,14 @@ def _binary(frame: pl.DataFrame, media: str) -> bytes:
 
 
 def _readable_times(frame: pl.DataFrame) -> pl.DataFrame:
-    times, *rest = frame.get_columns()
-    if times.name != "t":
+    if "t" not in frame.columns[: 2 if frame.columns[0] == "session" else 1]:
         return frame
+    times = frame.get_column("t")
     if times.dtype == pl.Datetime:
         times = times.dt.replace_time_zone(None).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-    elif times.dtype == pl.Float64 and (times.to_numpy() % 1 == 0).all():
+    elif times.dtype == pl.Float64 and (times.drop_nulls().to_numpy() % 1 == 0).all():
         times = times.cast(pl.Int64)
-    return pl.DataFrame([times, *rest])
+    return pl.DataFrame([times if own.name == "t" else own for own in frame.get_columns()])
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

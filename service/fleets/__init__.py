@@ -1,0 +1,1 @@
+"""Stored models, and the fleets of sessions that follow them."""

@@ -1,0 +1,101 @@
+"""A stored model, built; and rows for its sessions."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import orjson
+import polars as pl
+
+from estimators.arrays import Ints
+from estimators.filters import crowds
+from service.errors import NotFound, shown
+from service.readings import Readings
+from service.sessions import heads, timeline
+from service.sessions.engine import Engines
+from service.store.records import StoredModel
+from service.store.view import View
+from service.tables.intake import Intake
+
+SESSION = "session"
+
+
+def missing_model(name: str) -> NotFound:
+    return NotFound(f"There is no model {shown(name)}. Create it with PUT /v1/models/{{name}}.")
+
+
+class Fleet:
+    def __init__(self, stored: StoredModel, engines: Engines, code: str) -> None:
+        self.stored, self.name, self._engines, self._code = stored, stored.name, engines, code
+        self.by: tuple[str, ...] = tuple(orjson.loads(stored.keys))
+        self.engine = engines.stored(stored.model)
+        # It starts the head of each session that has caught up with this model and this code.
+        self.tag = np.int64(heads.tag_of(code, stored.id, stored.version, stored.model)).tobytes()
+
+    def as_in(self, view: View) -> "Fleet":
+        """It may have been replaced or deleted since it was found."""
+        if (stored := view.model_by_id(self.stored.id)) is None:
+            raise missing_model(self.name)
+        return self if stored == self.stored else Fleet(stored, self._engines, self._code)
+
+    @cached_property
+    def packed(self) -> Ints | None:
+        """The filter of a session that has learned nothing, if it can run in a crowd."""
+        return crowds.packed(self.engine.filter)
+
+    @cached_property
+    def blank(self) -> Ints:
+        """The head of a new session."""
+        new = timeline.create(self.name, self.engine, self.stored, timeline.new_id())
+        return heads.head_of(new.snapshot, self._code)
+
+
+class Delivery(NamedTuple):
+    """Rows in any order, and the name of each one's session."""
+
+    fleet: Fleet
+    names: pl.Series
+    readings: Readings
+    timed: bool
+    dates: bool
+
+
+class Batch(NamedTuple):
+    """Sessions by name. Session k has the rows from bounds[k] to bounds[k + 1], in order."""
+
+    fleet: Fleet
+    names: list[str]
+    rows: Readings
+    bounds: Ints
+    timed: bool
+    dates: bool
+
+    @staticmethod
+    def of(delivery: Delivery) -> "Batch":
+        fleet, names, rows, timed, dates = delivery
+        if not len(rows):
+            return Batch(fleet, [], rows, np.zeros(1, np.int64), timed, dates)
+        owners = names.rank("dense").to_numpy().astype(np.int64) - 1
+        bounds = np.append(0, np.cumsum(np.bincount(owners)))
+        order = np.argsort(owners, kind="stable")
+        gaps = np.diff(rows.times[order])[np.diff(owners[order]) == 0]
+        if timed and (gaps <= 0).any():
+            order = np.lexsort([*fleet.engine.order_keys(rows), owners])
+        distinct = names.gather(order[bounds[:-1]]).to_list()
+        return Batch(fleet, distinct, rows[order], bounds, timed, dates)
+
+    def only(self, places: Ints) -> "Batch":
+        sizes = self.bounds[places + 1] - self.bounds[places]
+        bounds = np.append(0, np.cumsum(sizes))
+        picks = np.repeat(self.bounds[places] - bounds[:-1], sizes) + np.arange(bounds[-1])
+        names = [self.names[place] for place in places.tolist()]
+        return self._replace(names=names, rows=self.rows[picks], bounds=bounds)
+
+    def span(self, start: int, stop: int) -> "Batch":
+        bounds = self.bounds[start : stop + 1]
+        rows = self.rows[bounds[0] : bounds[-1]]
+        return self._replace(names=self.names[start:stop], rows=rows, bounds=bounds - bounds[0])
+
+    def intake(self, place: int) -> Intake:
+        rows = self.rows[self.bounds[place] : self.bounds[place + 1]]
+        return Intake(rows, self.timed, self.dates, {}, {})

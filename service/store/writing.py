@@ -1,0 +1,182 @@
+"""The statements that change the store. Those that check a version go first."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from service.errors import Stale
+from service.store.link import Link
+from service.store.records import (
+    AnyWrite,
+    CrowdWrite,
+    FitWrite,
+    FleetReceipt,
+    ModelWrite,
+    Session,
+    Write,
+)
+
+_INSERT = f"INSERT INTO sessions ({', '.join(Session._fields)}, lesson, head) {{}}"
+_UPDATE = (
+    "UPDATE sessions SET version = column2, model = column3, count = column4, dates = column5, "
+    "stamped = column6, learned = column7, schedule = column8, folded = column9, due = column10, "
+    "fleet = column11, followed = column12, lesson = column13, head = column14 "
+    "FROM ({}) AS v WHERE id = column1 AND version = column15"
+)
+_ADVANCE = (
+    "UPDATE sessions SET version = column2, count = column3, dates = column4, stamped = column5, "
+    "lesson = column6, head = column7{due} FROM ({{}}) AS v "
+    "WHERE id = column1 AND version = column2 - 1"
+)
+_PUT_BLOCKS = (
+    "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
+    "names = excluded.names, data = excluded.data, ids = excluded.ids"
+)
+# A block has its times first, and then its values.
+_EXTEND_BLOCKS = (
+    "INSERT INTO blocks (session, first, last, names, data) {{}} "
+    "ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, data = CAST("
+    "substr(blocks.data, 1, length(blocks.data) / {width}) || "
+    "substr(excluded.data, 1, length(excluded.data) / {width}) || "
+    "substr(blocks.data, length(blocks.data) / {width} + 1) || "
+    "substr(excluded.data, length(excluded.data) / {width} + 1) AS {blob})"
+)
+_DROP_SPANS = (
+    "DELETE FROM {table} WHERE (session, {time}) IN (SELECT session, {time} FROM ({{}}) AS v "
+    "CROSS JOIN {table} WHERE session = column1 AND {time} BETWEEN column2 AND column3)"
+)
+_DROP_ALL = "DELETE FROM {table} WHERE {key} IN (SELECT column1 FROM ({{}}) AS v)"
+_PUT_CHECKPOINTS = (
+    "INSERT INTO checkpoints {} ON CONFLICT (session, through) "
+    "DO UPDATE SET code = excluded.code, carry = excluded.carry"
+)
+_PUT_ONE = "INSERT INTO {table} {{}} ON CONFLICT (session) DO UPDATE SET {key} = excluded.{key}"
+_PUT_RECEIPTS = (
+    "INSERT INTO receipts {} ON CONFLICT (session, key) DO UPDATE "
+    "SET request = excluded.request, answer = excluded.answer, expires = excluded.expires"
+)
+_ENDS = -(2**63), 2**63 - 1
+
+
+def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
+    own = [write for write in writes if isinstance(write, Write)]
+    others = [w for w in writes if not isinstance(w, Write)] if len(own) < len(writes) else []
+    receipts = {(w.session.id, w.receipt.key): w.receipt[1:] for w in own if w.receipt}
+    _sessions(link, own)
+    for write in others:
+        if isinstance(write, CrowdWrite):
+            _crowd(link, write, code)
+        elif isinstance(write, ModelWrite):
+            _model(link, write)
+        elif isinstance(write, FleetReceipt):
+            receipts[write.fleet, write.receipt.key] = write.receipt[1:]
+        else:
+            _fit(link, write)
+    _drops(link, own)
+    _logs(link, own, code)
+    if receipts:
+        # A few for each new one, so that no commit has a whole day's to clear.
+        expired = "SELECT session, key FROM receipts WHERE expires <= ?1 ORDER BY expires LIMIT ?2"
+        purge = f"DELETE FROM receipts WHERE (session, key) IN ({expired} {link.unlocked})"
+        link.run(purge, time.time_ns(), 4 * len(receipts))
+        _each(link, _PUT_RECEIPTS, "itbbi", [key + rest for key, rest in receipts.items()])
+    if gone := [(write.session.id,) for write in own if write.delete]:
+        _each(link, _DROP_ALL.format(table="sessions", key="id"), "i", gone)
+        for table in ("blocks", "checkpoints", "receipts", "folds", "kernels"):
+            _each(link, _DROP_ALL.format(table=table, key="session"), "i", gone)
+
+
+def _each(link: Link, statement: str, types: str, rows: Sequence[tuple[Any, ...]]) -> int:
+    return link.many(statement, types, list(zip(*rows, strict=True))) if rows else 0
+
+
+def _check(changed: int, expected: int) -> None:
+    if changed != expected:
+        raise Stale
+
+
+def _sessions(link: Link, writes: Sequence[Write]) -> None:
+    new, changed = [], dict[int, tuple[Any, ...]]()
+    for write in writes:
+        key, version, name, model, count, dates, *rest = write.session
+        own = model, count, None if dates is None else int(dates), *rest, int(write.lesson)
+        if write.expected is None:
+            new.append((key, version, name, *own, write.head))
+        else:
+            # Of several that build on one another, the first knows the stored version.
+            expected = changed[key][-1] if key in changed else write.expected
+            changed[key] = key, version, *own, write.head, expected
+    _each(link, _INSERT, "iittiiittiiiiib", new)
+    _check(_each(link, _UPDATE, "iitiiittiiiiibi", list(changed.values())), len(changed))
+
+
+def _drops(link: Link, writes: Sequence[Write]) -> None:
+    blocks = [(w.session.id, *w.drop_blocks) for w in writes if w.drop_blocks is not None]
+    points: list[tuple[Any, ...]] = [
+        (w.session.id, w.drop_checkpoints, _ENDS[1])
+        for w in writes
+        if w.drop_checkpoints is not None
+    ]
+    if folds := [write for write in writes if write.fold is not None]:
+        points += [(w.session.id, _ENDS[0], w.session.folded) for w in folds if w.fold]
+        kept = [(w.session.id, w.fold) for w in folds if w.fold]
+        _each(link, _PUT_ONE.format(table="folds", key="state"), "it", kept)
+        dropped = [(w.session.id,) for w in folds if not w.fold]
+        _each(link, _DROP_ALL.format(table="folds", key="session"), "i", dropped)
+    if blocks or points:
+        _each(link, _DROP_SPANS.format(table="blocks", time="first"), "iii", blocks)
+        _each(link, _DROP_SPANS.format(table="checkpoints", time="through"), "iii", points)
+
+
+def _logs(link: Link, writes: Sequence[Write], code: str) -> None:
+    blocks = {(w.session.id, b.first): (w.session.id, *b) for w in writes for b in w.blocks}
+    _each(link, _PUT_BLOCKS, "iiitbt", list(blocks.values()))
+    points = [(w.session.id, code, *point) for w in writes for point in w.checkpoints]
+    _each(link, _PUT_CHECKPOINTS, "itib", points)
+    if kernels := {w.session.id: w.kernel for w in writes if w.kernel}:
+        _each(link, _PUT_ONE.format(table="kernels", key="data"), "ib", list(kernels.items()))
+
+
+def _crowd(link: Link, write: CrowdWrite, code: str) -> None:
+    new, count, fleet = len(write.created), len(write.ids), write.fleet
+    own = write.ids, write.versions, write.counts, write.dates, write.stamped
+    columns: list[Sequence[Any]] = [*own, write.lessons, write.heads]
+    if new:
+        names = (
+            "id, version, count, dates, stamped, lesson, head, name, model, fleet, followed, due"
+        )
+        alike = [[value] * new for value in (fleet.model, fleet.id, fleet.version, write.due)]
+        created = [*(column[:new] for column in columns), write.created, *alike]
+        link.many(f"INSERT INTO sessions ({names}) {{}}", "iiiiiibttiii", created)
+        columns = [column[new:] for column in columns]
+    if new < count:
+        due = write.due is not None
+        columns += [[write.due] * (count - new)] * due
+        advance = _ADVANCE.format(due=", due = coalesce(due, column8)" * due)
+        _check(link.many(advance, "iiiiiib" + "i" * due, columns), count - new)
+    extend = _EXTEND_BLOCKS.format(width=write.width + 1, blob=link.blob)
+    names_each = [write.names] * count
+    link.many(extend, "iiitb", [write.ids, write.firsts, write.lasts, names_each, write.data])
+    _each(link, _PUT_CHECKPOINTS, "itib", [(key, code, *own) for key, own in write.checkpoints])
+
+
+def _model(link: Link, write: ModelWrite) -> None:
+    key, version, _, model, keys = write.model
+    if write.expected is None:
+        _each(link, "INSERT INTO models {}", "iittt", [write.model])
+    elif write.delete:
+        _check(link.run("DELETE FROM models WHERE id = ?1 AND version = ?2", key, version), 1)
+        link.run("DELETE FROM receipts WHERE session = ?1", key)
+    else:
+        update = (
+            "UPDATE models SET version = ?2, model = ?3, keys = ?4 WHERE id = ?1 AND version = ?5"
+        )
+        _check(link.run(update, key, version, model, keys, write.expected), 1)
+
+
+def _fit(link: Link, write: FitWrite) -> None:
+    if write.drop is not None:
+        _check(link.run(f"DELETE FROM {write.collection} WHERE id = ?1", write.drop), 1)
+        link.run("DELETE FROM fit_pieces WHERE fit = ?1", write.drop)
+    _each(link, f"INSERT INTO {write.collection} {{}}", "itibt", [write.fit] if write.fit else [])
+    _each(link, "INSERT INTO fit_pieces {}", "itib", write.pieces)

@@ -1,0 +1,25 @@
+"""Running a test on both databases. TEST_POSTGRES is the URL of a database that tests may fill."""
+
+import os
+import secrets
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+
+on_both_stores = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+on_postgres = pytest.mark.parametrize("store", ["postgres"], indirect=True)
+
+
+@contextmanager
+def new_database():
+    """The URL of an empty schema."""
+    if not (url := os.environ.get("TEST_POSTGRES")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("TEST_POSTGRES is not set")
+    schema = f"test_{secrets.token_hex(8)}"
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+        try:
+            yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}"
+        finally:
+            connection.execute(f"DROP SCHEMA {schema} CASCADE")
