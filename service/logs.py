@@ -10,6 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
+from pydantic import SecretStr
+
 from service.settings import Settings
 
 _MASK = "***"
@@ -67,7 +69,8 @@ def start(settings: Settings) -> None:
     for key in filter(None, (settings.api_key, settings.read_key)):
         hide(key.get_secret_value())
     hide(os.environ.get("PGPASSWORD"))
-    for password in _passwords(str(settings.store)):
+    url = settings.store.get_secret_value() if isinstance(settings.store, SecretStr) else ""
+    for password in _passwords(url):
         hide(password)
         hide(unquote(password))
     handler = logging.StreamHandler()

@@ -9,12 +9,23 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretS
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
+def place_of(store: object) -> object:
+    """A store's file, or its database's URL, which may hold a password."""
+    if not isinstance(store, str):
+        return store
+    if store.startswith(("postgresql://", "postgres://")):
+        return SecretStr(store)
+    if "://" in store:
+        raise ValueError("give a file, or a URL that starts with postgresql://")
+    return Path(store)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ESTIMAND_", env_ignore_empty=True, frozen=True)
 
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    store: Path = Path("estimand.db")
+    store: Annotated[Path | SecretStr, BeforeValidator(place_of)] = Path("estimand.db")
     cache: Path | None = None
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
@@ -24,6 +35,7 @@ class Settings(BaseSettings):
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
     metrics_folder: Path | None = None
+    session_bytes: PositiveInt = 512 * 2**20
 
     max_body_bytes: PositiveInt = 512 * 2**20
     max_json_depth: PositiveInt = 32

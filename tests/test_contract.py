@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from estimators import compiled
-from service.schemas import answers
+from service.routes.dialects import INFLUX_PATHS
+from service.schemas import answers, fleets
 from service.schemas.classifiers import answers as classifier_answers
 from service.schemas.fits import answers as fit_answers
 from tests.calls import CART, LEVEL, S, create, get, ok, post, refused
@@ -38,9 +39,10 @@ def test_every_route_and_schema_is_described_with_an_example(client):
 
 def test_the_references_examples_work_and_its_shapes_are_true(client):
     create(client, LEVEL | {"channels": ["temp"]}, {"t": "2026-03-04", "temp": 1})
-    shapes = vars(answers) | vars(fit_answers) | vars(classifier_answers)
+    ok(client.put("/v1/models/s", json=LEVEL | {"channels": ["temp"]}), 201)
+    shapes = vars(answers) | vars(fleets) | vars(fit_answers) | vars(classifier_answers)
     for method, path, operation in operations(ok(client.get("/openapi.json"))):
-        if method == "DELETE":
+        if method == "DELETE" or path in INFLUX_PATHS or path == "/metrics":
             continue
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
         examples = {name: e["value"] for name, e in body.get("examples", {}).items()}
@@ -57,7 +59,8 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
 def test_every_route_refuses_unknown_parameters(client):
     create(client, LEVEL)
     for method, path, _ in operations(ok(client.get("/openapi.json"))):
-        assert "'colour'" in refused(client.request(method, path.format(name="s") + "?colour=red"))
+        response = client.request(method, path.format(name="s") + "?colour=red")
+        assert "'colour'" in (str(ok(response, 400)) if path in INFLUX_PATHS else refused(response))
     assert "Did you mean 'smoothed'" in refused(client.get(f"{S}/history?smooth=true"))
 
 

@@ -131,6 +131,14 @@ def test_every_form_of_credentials_works_on_these_routes_alone(serve):
             assert client.post(path, headers={"Authorization": "Basic a"}).status_code == 401
 
 
+def test_the_references_examples_work(client):
+    ok(client.put("/v1/models/tank", json={**LEVEL, "channels": ["temp"]}), 201)
+    paths = ok(client.get("/openapi.json"))["paths"]
+    for path, sent_as in (("/write", "content"), ("/api/v2/write", "content"), ("/query", "data")):
+        (body,) = paths[path]["post"]["requestBody"]["content"].values()
+        assert client.post(path, **{sent_as: body["example"]}).is_success
+
+
 def test_only_create_database_is_understood(client):
     statement = {"q": 'CREATE DATABASE "telegraf"'}
     for sent in ({"data": statement}, {"params": statement}):
@@ -155,10 +163,10 @@ def test_the_official_client_writes_to_a_real_server(tmp_path, monkeypatch):
             assert influx.version() == ok(client.get("/openapi.json"))["info"]["version"]
             writer = influx.write_api(SYNCHRONOUS)
             writer.write("any", record=points)
+            lines = ["cpu usage=1", r"tank,site=a\ b\,c\=d y=4 1700000001"]
             with pytest.raises(ApiException) as error:
-                lines = ["cpu usage=1", r"tank,site=a\ b\,c\=d y=4 1700000001"]
                 writer.write("any", record=lines, write_precision=WritePrecision.S)
-            assert error.value.message.startswith("partial write: Line 1: there is no model 'cpu'")
+            assert error.value.message.startswith("partial write: Line 1 ('cpu usage=1'): ")
         with InfluxDBClient(url, "wrong", org="any") as influx:
             assert not influx.ping()
         rows = ok(client.get("/v1/sessions/tank:a b%252Cc=d/measurements"))["rows"]

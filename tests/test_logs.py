@@ -73,7 +73,7 @@ from service.routes.access import full_key
 from service.settings import Settings
 
 folder, store = sys.argv[1:]
-logs.start(Settings().model_copy(update={"store": store}))
+logs.start(Settings(store=store))
 key = full_key(Settings(store=pathlib.Path(folder, "s.db"), read_key="reader"))
 logging.getLogger("library").info("chatter")
 logging.getLogger("library").warning("%s", key)

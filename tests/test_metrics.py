@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
@@ -12,9 +13,11 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from service.app import create_app
+from service.errors import Unavailable
 from service.settings import Settings
+from service.store.view import View
 from tests.calls import LEVEL, S, create, eventually, ok, post, refused, timed
-from tests.server import free_port, serving
+from tests.server import ROOT, free_port, serving
 
 POSTS = {"route": "/v1/sessions/{name}/measurements", "method": "POST"}
 
@@ -46,6 +49,39 @@ def test_requests_are_counted_and_timed_by_route_and_status(serve):
     assert total(found, "estimand_request_seconds_bucket", **POSTS, le="120.0") == 5
     assert 0 < total(found, "estimand_request_seconds_sum", **POSTS) < 60
     assert total(found, "estimand_requests_in_progress") == 1
+
+
+def test_rows_lines_commits_and_sessions_are_counted(client):
+    create(client, LEVEL, timed([1, 1, 1], gap=10))
+    post(client, [{"t": 0, "y": 1}, {"t": 5, "y": 1}, {"t": 30, "y": 1000}])
+    ok(client.put("/v1/models/m", json=LEVEL), 201)
+    lines = "m,id=a y=1\nm,id=b y=1\nm,id=c other=1\nbad\ncpu idle=1"
+    ok(client.post("/write", content=lines), 400)
+    found = samples(client)
+    expected = {"rows_accepted": 7, "rows_duplicate": 1, "rows_late": 1, "rows_outlier": 1}
+    expected |= {"lines_refused": 2, "lines_ignored": 1, "commits": 5, "store_failures": 0}
+    assert {name: total(found, f"estimand_{name}_total") for name in expected} == expected
+    assert total(found, "estimand_commit_seconds_total") > 0
+    assert total(found, "estimand_sessions_in_memory") == 1
+    assert total(found, "estimand_session_bytes") > 1000
+    assert total(found, "estimand_fleet_learning_backlog") == 0
+
+
+def test_metrics_outlast_the_store(client, monkeypatch):
+    def fail(_):
+        raise Unavailable("The store cannot be read.")
+
+    monkeypatch.setattr(View, "lesson_count", fail)
+    names = {sample.name for sample in samples(client)}
+    assert "estimand_store_writable" in names
+    assert "estimand_fleet_learning_backlog" not in names
+
+
+def test_the_manual_names_every_metric(client):
+    ok(client.get("/healthz"))
+    manual = (ROOT / "docs" / "pipelines.md").read_text()
+    for name in re.findall(r"# TYPE estimand_(\w+)", client.get("/metrics").text):
+        assert f"`{name}`" in manual
 
 
 def test_labels_are_templates_whatever_clients_send(client):

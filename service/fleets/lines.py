@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from service.fleets.names import session_names
-from service.fleets.registry import Delivery, Fleet, Fleets
 
 from estimators.arrays import Ints
-from service.errors import listed, sentence, shown
+from service.errors import Invalid, TooLarge, listed, sentence, shown
+from service.fleets.fleet import Delivery, Fleet
+from service.fleets.names import session_names
+from service.fleets.registry import Fleets
 from service.readings import Readings, join
 from service.sessions.budget import Budget
 from service.sessions.registry import Sessions
@@ -25,7 +26,8 @@ _MOST_UNKNOWN = 2**12
 class Written(NamedTuple):
     stored: int
     ignored: int
-    refusals: Refusals
+    refused: int
+    reasons: str
 
 
 class _Gathering:
@@ -74,7 +76,7 @@ class _Gathering:
             values = [own.get(key) or self._spelled_otherwise(own, place) for own in tags]
             if "" in values:
                 reason = f"model {shown(self._fleet.name)} needs one tag {shown(key)}."
-                sieve.refuse(np.array([not value for value in values]), lambda _, r=reason: r)
+                sieve.refuse(np.array([not value for value in values]), reason)
             columns.append(pl.Series(values, dtype=pl.String))
         return session_names(self._fleet.name, columns)
 
@@ -87,7 +89,7 @@ class _Gathering:
         counts = np.fromiter(map(len, tags), np.int64, len(tags))
         sieve.refuse(
             counts > _MOST_TAGS,
-            lambda _: "its tags are too many for a session's name. Give the model a `by`.",
+            "its tags are too many for a session's name. Give the model a `by`.",
         )
         counts[~sieve.good] = 0
         names, order = [], []
@@ -127,55 +129,57 @@ class _Gathering:
 
 
 class _Write:
-    def __init__(self, upload: Upload, budget: Budget) -> None:
-        self._upload, self._budget = upload, budget
-        self._lines: Lines | None = None
-        self.refusals = Refusals()
+    """The work of one request, in steps between which its models are looked up."""
+
+    def __init__(self, body: bytes, budget: Budget) -> None:
+        self._body, self._budget, self.refusals = body, budget, Refusals()
+        self._lines = Lines(body, self.refusals, budget.settings)
         self.gatherings: dict[str, _Gathering] = {}
         self.batch: dict[str, list[Point]] = {}
-        self.deliveries: list[Delivery] | None = None
 
-    def step(self) -> None:
-        """Gather the batch whose fleets were looked up, then parse the next or finish."""
-        settings = self._budget.settings
+    def step(self) -> list[Delivery] | None:
+        """Gather the last batch, and parse the next. At the end, the rows to store."""
         for measurement, points in self.batch.items():
             if (gathering := self.gatherings.get(measurement)) is None:
                 reason = f"there is no model {shown(measurement)}."
                 self.refusals.add(points[0]["number"], reason, len(points))
             else:
                 gathering.add(points)
-                check_size(gathering.rows, gathering.width, settings)
+                check_size(gathering.rows, gathering.width, self._budget.settings)
         self._budget.afford()
-        if self._lines is None:
-            self._lines = Lines(bytes(self._upload.unpacked(settings)), self.refusals, settings)
         if self._lines.ended:
+            self.batch = {}
             finished = (gathering.finish() for gathering in self.gatherings.values())
-            self.batch, self.deliveries = {}, [own for own in finished if own is not None]
-        else:
-            self.batch = self._lines.batch()
+            return [delivery for delivery in finished if delivery is not None]
+        self.batch = self._lines.batch()
+        return None
 
-    def note(self, refused: dict[str, str]) -> None:
-        for gathering in self.gatherings.values():
-            if gathering.rows:
+    def outcome(self, refused: dict[str, str]) -> Written:
+        gatherings = self.gatherings.values()
+        for gathering in gatherings:
+            if refused and gathering.rows:
                 gathering.note(refused)
+        stored, ignored = sum(g.rows for g in gatherings), sum(g.ignored for g in gatherings)
+        return Written(stored, ignored, self.refusals.count, self.refusals.explained(self._body))
 
 
 async def write_lines(
     fleets: Fleets, sessions: Sessions, upload: Upload, timing: Timing
 ) -> Written:
-    write = _Write(upload, Budget(sessions.settings, advice="Send fewer lines at a time."))
-    unknown: set[str] = set()
-    while write.deliveries is None:
-        await sessions.compute(write.step)
-        for name in write.batch.keys() - write.gatherings.keys() - unknown:
-            if (fleet := await fleets.find(name)) is not None:
-                write.gatherings[name] = _Gathering(fleet, timing, write.refusals)
-            elif len(unknown) < _MOST_UNKNOWN:
-                unknown.add(name)
-    if write.deliveries:
-        fed = await fleets.feed(write.deliveries, timing.now, lenient=True)
-        if fed.refused:
-            await sessions.compute(write.note, fed.refused)
-    gatherings = write.gatherings.values()
-    stored, ignored = sum(own.rows for own in gatherings), sum(own.ignored for own in gatherings)
-    return Written(stored, ignored, write.refusals)
+    settings, unknown = sessions.settings, set[str]()
+    body = await sessions.compute(lambda: bytes(upload.unpacked(settings)))
+    write = _Write(body, Budget(settings, advice="Send fewer lines at a time."))
+    try:
+        while (deliveries := await sessions.compute(write.step)) is None:
+            for name in write.batch.keys() - write.gatherings.keys() - unknown:
+                if (fleet := await fleets.find(name)) is not None:
+                    write.gatherings[name] = _Gathering(fleet, timing, write.refusals)
+                elif len(unknown) < _MOST_UNKNOWN:
+                    unknown.add(name)
+        refused = (await fleets.feed(deliveries, timing.now, lenient=True)).refused
+    except Invalid as error:
+        # A fault of a line or a session is only noted, so this is a limit, which less would meet.
+        raise TooLarge(str(error)) from None
+    if refused or write.refusals.count:
+        return await sessions.compute(write.outcome, refused)
+    return write.outcome(refused)

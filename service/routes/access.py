@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 from collections.abc import Awaitable
+from contextlib import closing
+from pathlib import Path
 from time import perf_counter
 from urllib.parse import urlsplit
 
@@ -18,6 +20,7 @@ from service.routes.dialects import INFLUX_PATHS, influx_keys
 from service.routes.problems import refusal
 from service.routes.traffic import Traffic
 from service.settings import Settings, is_loopback
+from service.store.opening import open_at
 
 STATIC = "/static-offline-docs"
 # This gives the reference its Authorize button. `Guard` does the checking.
@@ -42,6 +45,10 @@ def full_key(settings: Settings) -> str | None:
         return settings.api_key.get_secret_value()
     if is_loopback(settings.host) and not settings.read_key:
         return None
+    if not isinstance(settings.store, Path):
+        with closing(open_at(settings.store, "")) as store:
+            hide(key := store.key)
+            return key
     path = settings.store.with_name(f"{settings.store.name}.key")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

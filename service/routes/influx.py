@@ -8,13 +8,12 @@ from urllib.parse import parse_qs
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
-from service.errors import Invalid, TooLarge
+from service.errors import Invalid
 from service.fleets.lines import write_lines
 from service.routes.bodies import read_upload, sessions_of
 from service.routes.dialects import V2_WRITE
 from service.routes.replies import json_reply
 from service.schemas.values import Strict
-from service.sessions.budget import Overdue
 from service.tables.formats import JSON
 from service.tables.points import Timing
 from service.tables.times import UNITS
@@ -71,7 +70,7 @@ def _errors(content: dict[str, Any]) -> dict[int | str, dict[str, Any]]:
     return {"4XX": meaning, "5XX": meaning}
 
 
-_PARTIAL = "partial write: Line 2: there is no model 'cpu'. dropped=1"
+_PARTIAL = "partial write: Line 2 ('cpu idle=97'): there is no model 'cpu'. dropped=1"
 _V1_ERRORS = _errors(_example(JSON, {"error": _PARTIAL}) | _example("text/plain", "The key is…"))
 _V2_ERRORS = _errors(_example(JSON, {"code": "invalid", "message": _PARTIAL}))
 _LINES = _body(
@@ -87,17 +86,13 @@ async def write(request: Request, query: Annotated[WriteQuery, Query()]) -> Resp
     channels. Good lines are stored even if others are not, and a 400 then names those."""
     upload, shared = await read_upload(request), request.scope["state"]
     timing = Timing(_UNITS[query.precision], time.time_ns())
-    try:
-        written = await write_lines(shared["fleets"], sessions_of(request), upload, timing)
-    except Overdue as error:
-        # At this status, Telegraf halves the batch.
-        raise TooLarge(str(error)) from None
-    traffic, refusals = shared["load"].traffic, written.refusals
-    traffic.lines_refused += refusals.count
+    written = await write_lines(shared["fleets"], sessions_of(request), upload, timing)
+    traffic = shared["load"].traffic
+    traffic.lines_refused += written.refused
     traffic.lines_ignored += written.ignored
-    if refusals.count:
+    if written.refused:
         start = "partial write" if written.stored else "nothing was written"
-        raise Invalid(f"{start}: {refusals} dropped={refusals.count}")
+        raise Invalid(f"{start}: {written.reasons} dropped={written.refused}")
     return Response(status_code=204)
 
 

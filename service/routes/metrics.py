@@ -21,15 +21,18 @@ from prometheus_client.core import (
 )
 from prometheus_client.utils import floatToGoString
 
+from service.errors import Unavailable
 from service.routes.access import Load
 from service.routes.traffic import BUCKETS, Timings, Traffic
 from service.schemas.queries import NoQuery
 from service.sessions.registry import Sessions
+from service.store.view import View
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = [*map(floatToGoString, BUCKETS), "+Inf"]
 # Seconds between a worker's reports, and the silence after which it counts as gone.
 _EVERY, _GONE = 1, 30
+_STORE_SECONDS = 1
 _log = logging.getLogger("estimand")
 
 router = APIRouter(tags=["Service"])
@@ -47,19 +50,29 @@ class Metrics:
     any answers for all. They keep a `worker` label, since a sum would fall when one restarts."""
 
     def __init__(self, sessions: Sessions, load: Load) -> None:
-        self._sessions, self._load, self._traffic = sessions, load, load.traffic
+        self._sessions, self._load = sessions, load
         self._process = ProcessCollector(registry=None)
         folder = sessions.settings.metrics_folder
         self._file = folder and folder / f"{getpid()}.metrics"
         if self._file is not None:
             self._reporter = asyncio.create_task(self._keep_reporting(self._file))
 
-    def text(self) -> bytes:
+    async def text(self) -> bytes:
+        shared = await self._of_store()
         if self._file is None:
-            return generate_latest(_Collected(self._own()))
+            return generate_latest(_Collected([*self._own(), *shared]))
         # Its own numbers go through the folder too, or another worker could next give older ones.
         self._report(self._file)
-        return generate_latest(_Collected(_pooled(self._file.parent)))
+        return generate_latest(_Collected([*_pooled(self._file.parent), *shared]))
+
+    async def _of_store(self) -> list[Metric]:
+        """Nothing if the store does not answer, which is when the other metrics matter most."""
+        try:
+            due = await asyncio.wait_for(self._sessions.glance(View.lesson_count), _STORE_SECONDS)
+        except (Unavailable, TimeoutError):
+            return []
+        meaning = "Sessions of fleets due to learn, in the whole store."
+        return [GaugeMetricFamily("estimand_fleet_learning_backlog", meaning, due)]
 
     def close(self) -> None:
         if self._file is not None:
@@ -86,23 +99,31 @@ class Metrics:
         return True
 
     def _own(self) -> Iterator[Metric]:
-        yield from _of_requests(self._traffic)
-        yield GaugeMetricFamily(
-            "estimand_requests_in_progress", "Event streams included.", self._load.requests
-        )
-        yield GaugeMetricFamily(
-            "estimand_buffered_bytes", "The bodies of requests in progress.", self._load.bytes
-        )
-        yield CounterMetricFamily(
-            "estimand_lines_refused",
-            "Lines of line protocol that were bad or had no model.",
-            self._traffic.lines_refused,
-        )
-        yield CounterMetricFamily(
-            "estimand_lines_ignored",
-            "Lines of line protocol with no field that their model reads.",
-            self._traffic.lines_ignored,
-        )
+        sessions, load = self._sessions, self._load
+        tally, traffic = sessions.tally, load.traffic
+        yield from _of_requests(traffic)
+        for name, meaning, value in (
+            ("rows_accepted", "Rows stored.", tally.accepted),
+            ("rows_duplicate", "Rows that were already stored.", tally.duplicates),
+            ("rows_late", "Stored rows older than their session's newest.", tally.late),
+            ("rows_outlier", "Stored rows that were flagged.", tally.outliers),
+            ("lines_refused", "Lines of line protocol refused.", traffic.lines_refused),
+            ("lines_ignored", "Lines with no field that their model reads.", traffic.lines_ignored),
+            ("commits", "Commits to the store.", tally.commits),
+            ("commit_seconds", "Time spent on commits.", tally.commit_seconds),
+            ("store_failures", "Commits that the store could not make.", tally.failures),
+            ("store_conflicts", "Commits that another process got ahead of.", tally.conflicts),
+        ):
+            yield CounterMetricFamily(f"estimand_{name}", meaning, value)
+        for name, meaning, value in (
+            ("requests_in_progress", "Open requests, event streams included.", load.requests),
+            ("buffered_bytes", "Memory held for the bodies of requests.", load.bytes),
+            ("store_writable", "Whether the last commit worked.", tally.writable),
+            ("sessions_in_memory", "Sessions held in memory.", len(sessions.slots)),
+            ("session_bytes", "The memory that those sessions take.", sessions.slots.bytes),
+            ("learning_backlog", "Sessions outside fleets due to learn.", sessions.upkeep.backlog),
+        ):
+            yield GaugeMetricFamily(f"estimand_{name}", meaning, value)
         yield from self._process.collect()
 
 
@@ -156,4 +177,4 @@ _EXAMPLE = 'estimand_requests_total{method="GET",route="/healthz",status="200"} 
 async def get_service_metrics(request: Request, _: Annotated[NoQuery, Query()]) -> Response:
     """Requests, rows, commits and memory, for Prometheus. The read key is enough."""
     metrics: Metrics = request.scope["state"]["metrics"]
-    return Response(metrics.text(), media_type=MEDIA_TYPE)
+    return Response(await metrics.text(), media_type=MEDIA_TYPE)

@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 from line_protocol_parser import LineFormatError, parse_line
@@ -32,22 +33,21 @@ class Refusals:
         self.count = 0
         self._reasons: dict[str, tuple[int, int]] = {}  # the first line, and how many
 
-    @property
-    def full(self) -> bool:
-        return len(self._reasons) == _MOST_REASONS
-
     def add(self, line: int, reason: str, count: int = 1) -> None:
         self.count += count
-        if reason in self._reasons or not self.full:
+        if reason in self._reasons or len(self._reasons) < _MOST_REASONS:
             first, before = self._reasons.get(reason, (line, 0))
             self._reasons[reason] = min(first, line), before + count
 
-    def __str__(self) -> str:
+    def explained(self, body: bytes) -> str:
+        """With the start of each reason's first line, since an agent's user never sees the body."""
         told = sorted((*lines, reason) for reason, lines in self._reasons.items())
-        sentences = [
-            f"Line {first}{f' and {count - 1:,} more' if count > 1 else ''}: {reason}"
-            for first, count, reason in told
-        ]
+        sentences, stream, passed = [], io.BytesIO(body), 0
+        for first, count, reason in told:
+            line, passed = next(islice(stream, first - passed - 1, None)), first
+            text = shown(line[:240].decode(errors="replace").strip())
+            others = f" and {count - 1:,} more" if count > 1 else ""
+            sentences.append(f"Line {first} ({text}){others}: {reason}")
         if untold := self.count - sum(count for _, count, _ in told):
             sentences.append(f"And {untold:,} more.")
         return " ".join(sentences)
@@ -113,6 +113,5 @@ class Lines:
         try:
             return self._parse(line), line
         except (LineFormatError, ValueError) as error:
-            text = "" if self._refusals.full else shown(line[:80].decode(errors="replace").strip())
-            self._refusals.add(number, f"unable to parse {text}. {error}")
+            self._refusals.add(number, f"unable to parse. {error}")
             return None, line

@@ -35,7 +35,7 @@ class Places(dict[str, int]):
     def __missing__(self, key: str) -> int:
         try:
             found = Headings(Table({key: []}, 0), ()).take(self.names, "")
-            place = self.names.index(*found) if found else UNUSED
+            place = self.names.index(next(iter(found))) if found else UNUSED
         except Invalid:
             place = _AMBIGUOUS
         if len(self) < _MOST_KEYS:
@@ -51,11 +51,13 @@ class Sieve:
         self.good: Flags = np.ones(len(points), np.bool_)
         self._refusals = refusals
 
-    def refuse(self, bad: Flags, reason: Callable[[int], str]) -> None:
+    def refuse(self, bad: Flags, reason: str | Callable[[int], str]) -> None:
         if not bad.any():
             return
         for row in np.flatnonzero(bad & self.good).tolist():
-            self._refusals.add(self.numbers.item(row), reason(row))
+            self._refusals.add(
+                self.numbers.item(row), reason if isinstance(reason, str) else reason(row)
+            )
         self.good &= ~bad
 
     def at(self, rows: Ints) -> Flags:
@@ -104,7 +106,7 @@ class Fields:
         rows = np.repeat(np.arange(len(fields)), list(map(len, fields)))
         sieve.refuse(
             sieve.at(rows[places == _AMBIGUOUS]),
-            lambda _: "a field could be any of several channels. Spell it exactly.",
+            "a field could be any of several channels. Spell it exactly.",
         )
         used = places >= 0
         places, cells, rows = places[used], cells[used], rows[used]
@@ -124,19 +126,19 @@ class Fields:
         stated = np.array(counts, np.int64)
         sieve.refuse(
             stated > (now + DAY) // unit,
-            lambda _: (
+            (
                 "the time is more than a day ahead of the server's clock. "
                 "Check the device, and that ?precision= is the timestamp's unit."
             ),
         )
-        sieve.refuse(stated < -(LATEST // unit), lambda _: "the time is before the year 1679.")
+        sieve.refuse(stated < -(LATEST // unit), "the time is before the year 1679.")
         return stated * unit if untimed is None else np.where(untimed, now, stated * unit)
 
 
 def _column(cells: Cells, rows: Ints, name: str, sieve: Sieve) -> list[Any]:
     sieve.refuse(
         sieve.at(rows[1:][rows[1:] == rows[:-1]]),
-        lambda _: f"several fields match {shown(name)}. Send one.",
+        f"several fields match {shown(name)}. Send one.",
     )
     column = np.empty(len(sieve.good), object)
     column[rows] = cells
@@ -151,7 +153,7 @@ def _numbers(cells: list[Any], name: str, accuracy: bool, sieve: Sieve) -> Float
         lambda row: f"field {shown(name)} is {shown(cells[row])}, not a number within ±1e150.",
     )
     if accuracy:
-        sieve.refuse(numbers < 0, lambda _: f"field {shown(name)} is a negative accuracy.")
+        sieve.refuse(numbers < 0, f"field {shown(name)} is a negative accuracy.")
     return numbers
 
 
@@ -167,6 +169,6 @@ def _label(out: Floats, cells: list[Any], choice: Choice, sieve: Sieve) -> None:
     labelled, ones = (places >= 0)[:, None], np.equal.outer(places, np.arange(len(choice.labels)))
     sieve.refuse(
         (labelled & ~np.isnan(out) & (out != ones)).any(axis=1),
-        lambda _: f"{field} disagrees with the field of one of its labels. Send only one.",
+        f"{field} disagrees with the field of one of its labels. Send only one.",
     )
     np.copyto(out, ones, where=labelled)
