@@ -203,4 +203,5 @@ def test_damaged_lines_never_fail_or_spoil_a_session(client, seed):
     for name in counts(client):
         spec = {**TANK, "kind": "trend" if name.startswith("free") else "level"}
         again = client.post("/v1/filter?rows=false", json={**spec, "data": {"session": name}})
-        assert ok(again)["state"] == ok(client.get(f"/v1/sessions/{quote(name)}/state"))
+        # The test client decodes a path twice.
+        assert ok(again)["state"] == ok(client.get(f"/v1/sessions/{quote(quote(name))}/state"))

@@ -13,6 +13,7 @@ from service.fleets.registry import Fleets
 from service.readings import Readings, join
 from service.sessions.budget import Budget
 from service.sessions.registry import Sessions
+from service.settings import Settings
 from service.tables.formats import Upload
 from service.tables.lines import Lines, Point, Refusals
 from service.tables.points import Fields, Places, Sieve, Timing
@@ -114,9 +115,10 @@ class _Gathering:
             self.ignored = 0
         if not self.rows:
             return None
-        names, readings = pl.concat(self._names, rechunk=True), join(self._readings)
-        self._names, self._readings = [names], []
-        return Delivery(self._fleet, names, readings, timed=True, dates=True)
+        if len(self._names) > 1:
+            self._names = [pl.concat(self._names, rechunk=True)]
+        readings, self._readings = join(self._readings), []
+        return Delivery(self._fleet, self._names[0], readings, timed=True, dates=True)
 
     def note(self, refused: dict[str, str]) -> None:
         """Trace the sessions that took no rows back to their lines."""
@@ -131,11 +133,12 @@ class _Gathering:
 class _Write:
     """The work of one request, in steps between which its models are looked up."""
 
-    def __init__(self, body: bytes, budget: Budget) -> None:
-        self._body, self._budget, self.refusals = body, budget, Refusals()
-        self._lines = Lines(body, self.refusals, budget.settings)
+    def __init__(self, upload: Upload, settings: Settings) -> None:
+        self._budget = Budget(settings, advice="Send fewer lines at a time.")
+        self._body, self.refusals = bytes(upload.unpacked(settings)), Refusals()
+        self._lines = Lines(self._body, self.refusals, settings)
         self.gatherings: dict[str, _Gathering] = {}
-        self.batch: dict[str, list[Point]] = {}
+        self.batch = self._lines.batch()
 
     def step(self) -> list[Delivery] | None:
         """Gather the last batch, and parse the next. At the end, the rows to store."""
@@ -166,20 +169,21 @@ class _Write:
 async def write_lines(
     fleets: Fleets, sessions: Sessions, upload: Upload, timing: Timing
 ) -> Written:
-    settings, unknown = sessions.settings, set[str]()
-    body = await sessions.compute(lambda: bytes(upload.unpacked(settings)))
-    write = _Write(body, Budget(settings, advice="Send fewer lines at a time."))
+    write = await sessions.compute(_Write, upload, sessions.settings)
+    deliveries, unknown = None, set[str]()
     try:
-        while (deliveries := await sessions.compute(write.step)) is None:
+        while deliveries is None:
             for name in write.batch.keys() - write.gatherings.keys() - unknown:
                 if (fleet := await fleets.find(name)) is not None:
                     write.gatherings[name] = _Gathering(fleet, timing, write.refusals)
                 elif len(unknown) < _MOST_UNKNOWN:
                     unknown.add(name)
-        refused = (await fleets.feed(deliveries, timing.now, lenient=True)).refused
+            deliveries = await sessions.compute(write.step)
+        fed = await fleets.feed(deliveries, timing.now, lenient=True) if deliveries else None
     except Invalid as error:
         # A fault of a line or a session is only noted, so this is a limit, which less would meet.
         raise TooLarge(str(error)) from None
+    refused = fed.refused if fed else {}
     if refused or write.refusals.count:
         return await sessions.compute(write.outcome, refused)
     return write.outcome(refused)
