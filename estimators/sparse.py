@@ -3,10 +3,16 @@
 Packed, they are their count, and then for each 64 a mask and those that are not zero.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.cpython.unsafe import numbers
 
 from estimators.arrays import Ints
 from estimators.compiled import entry, inline, kernel
+
+_numbers: Any = numbers
+trailing_zeros = _numbers.trailing_zeros
 
 
 @inline
@@ -35,12 +41,14 @@ def unpack_into(words: Ints, packed: Ints, at: int) -> int:
     """Returns their count."""
     count: int = packed[at]
     at += 1
+    for k in range(count):
+        words[k] = 0
     for start in range(0, count, 64):
         mask = packed[at]
         at += 1
-        for k in range(min(64, count - start)):
-            words[start + k] = packed[at] if mask >> k & 1 else 0
-            at += mask >> k & 1
+        while mask:
+            words[start + trailing_zeros(mask)] = packed[at]
+            mask, at = mask & (mask - 1), at + 1
     return count
 
 

@@ -59,7 +59,7 @@ class Members(NamedTuple):
         fixed[: len(new), VERSION] = 0
         return Members(np.array(new + known, np.int64), fixed, words, starts)
 
-    def at(self, which: Flags) -> "Members":
+    def at(self, which: Flags | Ints) -> "Members":
         return Members(self.places[which], self.fixed[which], self.words, self.starts[which])
 
 
@@ -83,10 +83,12 @@ def extend(batch: Batch, members: Members, view: View, now: int) -> Extended:
         & (fixed[:, LENGTH] > width)
         & (filter_at >= 0)
     )
-    while takes.any():
-        own = members.at(takes)
-        taken = _timed(batch.only(own.places), firsts[takes], now)
-        crowd = Crowd(filters, filter_at[takes], own.words, own.starts + width, taken.bounds)
+    # Filters of one size run quicker side by side. The new sessions stay first.
+    order = np.argsort(np.where(filter_at > 0, filters[filter_at], 0), kind="stable")
+    while len(chosen := order[takes[order]]):
+        own = members.at(chosen)
+        taken = _timed(batch.only(own.places), firsts[chosen], now)
+        crowd = Crowd(filters, filter_at[chosen], own.words, own.starts + width, taken.bounds)
         block, states = engine.block(taken.rows), len(engine.names.states)
         out = crowds.advance(engine.filter, crowd, block, states, width)
         if not out.failed.any():
@@ -94,7 +96,7 @@ def extend(batch: Batch, members: Members, view: View, now: int) -> Extended:
             outliers = int(np.count_nonzero(out.outlier))
             return Extended(write, members.places[~takes], len(taken.rows), outliers, due)
         # The timeline says what is wrong with those.
-        takes[takes] = ~out.failed
+        takes[chosen] = ~out.failed
     return Extended(None, members.places)
 
 

@@ -1,8 +1,8 @@
 """What the stores share: views on pooled links, and writers."""
 
 import logging
-import queue
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -28,28 +28,41 @@ class Pool:
 
     def __init__(self, connect: Callable[[], Link], most: int) -> None:
         self._connect, self._free = connect, threading.Semaphore(most)
-        self._idle: queue.LifoQueue[Link] = queue.LifoQueue()
+        self._idle: list[Link] = []
+        self._taken: dict[Link, float] = {}
 
     def take(self) -> Link:
         if not self._free.acquire(timeout=_LONGEST_WAIT):
             raise Unavailable("Every connection to the store is in use. Try again shortly.")
         try:
-            with suppress(queue.Empty):
-                while not (link := self._idle.get_nowait()).alive:
-                    link.close()
-                return link
-            return self._connect()
+            link = self._reused() or self._connect()
         except BaseException:
             self._free.release()
             raise
+        self._taken[link] = time.monotonic()
+        return link
+
+    def _reused(self) -> Link | None:
+        """The last that was given back, whose cache is the warmest."""
+        with suppress(IndexError):
+            while not (link := self._idle.pop()).alive:
+                link.close()
+            return link
+        return None
 
     def give(self, link: Link) -> None:
-        self._idle.put(link)
+        del self._taken[link]
+        self._idle.append(link)
         self._free.release()
 
+    def longest_use(self) -> float:
+        """In seconds, of the links that are out."""
+        now = time.monotonic()
+        return now - min([now, *self._taken.values()])
+
     def close(self) -> None:
-        while not self._idle.empty():
-            self._idle.get().close()
+        while self._idle:
+            self._idle.pop().close()
 
 
 class Writer(ABC):

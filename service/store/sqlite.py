@@ -18,6 +18,10 @@ from service.store.migrations import migrate, stored_format
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
 _FEW, _MANY = 64, 512
 _READERS = 64
+# Copying the log into the file stalls a commit, so it reaches 64 MiB first. At 256 MiB, writes wait
+# for the readers, unless one of those has taken more than a few seconds already.
+_LOG_PAGES, _TOO_MANY_PAGES, _BRIEF = 16_384, 65_536, 2
+_IMPATIENT = 100  # milliseconds
 
 
 @lru_cache(maxsize=1024)
@@ -63,9 +67,14 @@ class SqliteLink(Link):
 class _Writer(Writer):
     conflicts = (Stale, apsw.ConstraintError)
 
-    def __init__(self, link: SqliteLink, code: str) -> None:
+    def __init__(self, link: SqliteLink, readers: Pool, code: str) -> None:
         super().__init__(code)
-        self._link = link
+        self._link, self._readers, self._pages, self._too_many = link, readers, 0, _TOO_MANY_PAGES
+        link.connection.set_wal_hook(self._note)
+
+    def _note(self, _: apsw.Connection, __: str, pages: int) -> int:
+        self._pages = pages
+        return apsw.SQLITE_OK
 
     def _begun(self) -> Link:
         self._link.run(self._link.begin_writing)
@@ -73,6 +82,24 @@ class _Writer(Writer):
 
     def _end(self) -> None:
         self._link.run("COMMIT")
+        if self._pages >= _LOG_PAGES:
+            with suppress(apsw.Error):
+                self._empty_log()
+
+    def _empty_log(self) -> None:
+        """The log starts afresh only at a moment when nobody reads, which may never come."""
+        connection, pages, self._pages = self._link.connection, self._pages, 0
+        connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        if pages < _TOO_MANY_PAGES:
+            self._too_many = _TOO_MANY_PAGES
+        elif pages >= self._too_many and self._readers.longest_use() < _BRIEF:
+            self._too_many = pages + _LOG_PAGES
+            connection.set_busy_timeout(2000 * _BRIEF)
+            try:
+                connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+                self._too_many = _TOO_MANY_PAGES
+            finally:
+                connection.set_busy_timeout(_IMPATIENT)
 
     def _abandon(self, failed: bool) -> None:
         with suppress(apsw.Error):
@@ -99,7 +126,7 @@ class SqliteStore(Store):
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
                 self._prepare(link.connection)
-                self.writer, self._opened = _Writer(link, code), opened.pop_all()
+                self.writer, self._opened = _Writer(link, readers, code), opened.pop_all()
         except filelock.Timeout:
             raise CannotStart(
                 f"{self.path} is in use by another Estimand process. "
@@ -117,8 +144,6 @@ class SqliteStore(Store):
         writer.pragma("foreign_keys", True)
         writer.pragma("temp_store", "memory")
         writer.pragma("cache_size", -32 * 1024)
-        # Copying the log into the file stalls a commit, so let it reach 64 MiB first.
-        writer.pragma("wal_autocheckpoint", 16_384)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
         # These are of a fit that was never stored whole.
@@ -127,7 +152,7 @@ class SqliteStore(Store):
             "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"
         )
         # From here on, only giving room back ever waits, and for a reader.
-        writer.set_busy_timeout(100)
+        writer.set_busy_timeout(_IMPATIENT)
 
     def close(self) -> None:
         super().close()

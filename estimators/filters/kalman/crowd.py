@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
-from estimators.compiled import allocator, entry
+from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.kalman import passes
-from estimators.filters.kalman.layout import Model
-from estimators.filters.kalman.outliers import MEMORY, STRAIN
+from estimators.filters.kalman.layout import Journal, Model, Work, new_journal, new_work
+from estimators.filters.kalman.outliers import STRAIN
 from estimators.filters.kalman.passes import Fields
-from estimators.filters.protocol import Block
+from estimators.filters.protocol import Block, Trace
 from estimators.gaussian.rows import aligned, padded
 from estimators.sparse import pack, pack_into, unpack_into
 
@@ -41,6 +41,29 @@ class Advanced(NamedTuple):
     health: Floats  # by member and channel: readings, changes and strain
     outlier: Flags  # by row
     failed: Flags  # by member: the estimate overflowed
+
+
+class _Open(NamedTuple):
+    """The member in hand, unpacked, and views of it."""
+
+    words: Ints
+    shapes: Ints
+    plain: Floats  # the model's fields that are no arrays
+    shown: Ints
+    blanks: Floats
+    carry: Ints
+    states: Floats
+    memories: Floats
+    held: Floats
+
+
+class _Room(NamedTuple):
+    work: Work
+    journal: Journal
+    trace: Trace
+    scores: Floats
+    held: Floats
+    moments: tuple[Floats, Floats, Floats]
 
 
 def packed_filter(model: Model, shown: Ints, blanks: Floats) -> Ints:
@@ -78,74 +101,108 @@ def _stack(words: Ints, place: int) -> Floats:
     return _array(words, place).reshape(_shape(words, place)[:3])
 
 
-@allocator
-def _opened(words: Ints) -> tuple[Any, Ints, Floats]:
-    """The fields of a `Model`, the states that are shown, and their blanks."""
-    # Bare literals would make Numba compile each callee again for each.
-    k = np.int64(0).item()
-    plain = _array(words, k + 10)
-    fields = (
-        _stack(words, k),
-        _stack(words, k + 1),
-        _stack(words, k + 2),
-        _array(words, k + 3).reshape(_shape(words, k + 3)),
-        _array(words, k + 4).reshape(_shape(words, k + 4)[:2]),
-        plain[0],
-        plain[1] > 0,
-        plain[2] > 0,
-        plain[3] > 0,
-        plain[4],
-        _array(words, k + 5).view(np.int64).reshape(_shape(words, k + 5)[:2]),
-        _stack(words, k + 6),
-        _stack(words, k + 7),
-        _stack(words, k + 8),
-        _stack(words, k + 9),
-        plain[5],
-        plain[6],
-        plain[7] > 0,
-        plain[8] > 0,
-        plain[9] > 0,
-        plain[10] > 0,
-    )
-    return fields, _array(words, k + 11).view(np.int64), _array(words, k + 12)
-
-
 @entry
 def _advance(members: Fields, rows: Fields, outputs: Fields, gap: int, most: int) -> None:
     crowd, block, out = Crowd(*members), Block(*rows), Advanced(*outputs)
-    one = np.int64(1).item()
-    words, carry = aligned(one, most)[0].view(np.int64), np.empty(most, np.int64)
+    # Bare literals would make Numba compile each callee again for each.
+    k = member = np.int64(0).item()
+    words, carry = aligned(k + 1, most)[0].view(np.int64), np.empty(most, np.int64)
     flat, deep, scores = np.empty((0, 0)), np.empty((0, 0, 0)), np.empty((0, 0, 0, 0))
     unpack_into(words, crowd.filters, crowd.filter_at[0])
-    fields, shown, blanks = _opened(words)
-    end = 0
-    for k in range(len(crowd.carry_at)):
-        if k and crowd.filter_at[k] != crowd.filter_at[k - 1]:
-            unpack_into(words, crowd.filters, crowd.filter_at[k])
-            fields, shown, blanks = _opened(words)
-        count = unpack_into(carry, crowd.carries, crowd.carry_at[k])
-        numbers, a, b = carry[MARKS:count].view(np.float64), crowd.bounds[k], crowd.bounds[k + 1]
-        own = (block.times[a:b], block.values[a:b], block.stds[a:b], block.inputs[a:b])
-        rest = (block.step, block.imagined, flat, block.level, block.patience)
-        trace = (out.outlier[a:b], flat, flat, flat, flat, deep, flat, deep)
-        failed = passes.run(fields, carry[:MARKS], numbers, own + rest, trace, deep, scores)
-        out.failed[k] = failed >= 0
-        end = out.ends[k] = pack_into(out.carries, end + gap, carry, count)
-        for j in range(MARKS):
-            out.marks[k, j] = carry[j]
-        model = Model(*fields)
+    while member < len(crowd.carry_at):
+        # These serve for as long as the members' filters have the same shapes.
+        plain, channels = _array(words, k + 10), _array(words, k + 5).view(np.int64)
+        model = Model(
+            _stack(words, k),
+            _stack(words, k + 1),
+            _stack(words, k + 2),
+            _array(words, k + 3).reshape(_shape(words, k + 3)),
+            _array(words, k + 4).reshape(_shape(words, k + 4)[:2]),
+            *_timing(plain),
+            channels.reshape(_shape(words, k + 5)[:2]),
+            _stack(words, k + 6),
+            _stack(words, k + 7),
+            _stack(words, k + 8),
+            _stack(words, k + 9),
+            *_ruling(plain),
+        )
         (parts, n, _), m = model.generator.shape, model.channels.shape[1]
-        mean, std, cov = np.empty(parts * n), np.empty(parts * n), np.empty((parts * n, parts * n))
-        passes.describe(numbers, n, m, mean, std, cov)
-        for j in range(len(shown)):
-            out.estimates[k, 2 * j] = mean[shown[j]] + blanks[2 * j]
-            out.estimates[k, 2 * j + 1] = std[shown[j]] + blanks[2 * j + 1]
-        first, second = passes.sizes_of(parts, n, m)
-        memories = numbers[first:second].reshape((parts, MEMORY, -1))
-        for part in range(parts):
-            for j in range(m):
-                for row in range((STRAIN + 1) * (model.channels[part, j] >= 0)):
-                    out.health[k, model.channels[part, j], row] = memories[part, row, j]
+        numbers = carry[MARKS : crowd.carries[crowd.carry_at[member]]].view(np.float64)
+        states, memories, held = passes.opened(numbers, parts, n, m)
+        shown, blanks = _array(words, k + 11).view(np.int64), _array(words, k + 12)
+        moments = np.empty(parts * n), np.empty(parts * n), np.empty((parts * n, parts * n))
+        own = _Open(
+            words, words[:_ARRAYS].copy(), plain, shown, blanks, carry, states, memories, held
+        )
+        blank = Trace(out.outlier, flat, flat, flat, flat, deep, flat, deep)
+        room = _Room(
+            new_work(model, k), new_journal(k, n, m, k), blank, scores, held.copy(), moments
+        )
+        member = _run_alike(crowd, member, model, own, block, room, out, gap)
+
+
+@inline
+def _timing(plain: Floats) -> tuple[float, bool, bool, bool, float]:
+    return plain[0], plain[1] > 0, plain[2] > 0, plain[3] > 0, plain[4]
+
+
+@inline
+def _ruling(plain: Floats) -> tuple[float, float, bool, bool, bool, bool]:
+    return plain[5], plain[6], plain[7] > 0, plain[8] > 0, plain[9] > 0, plain[10] > 0
+
+
+@kernel
+def _run_alike(
+    crowd: Crowd,
+    first: int,
+    shaped: Model,
+    own: _Open,
+    block: Block,
+    room: _Room,
+    out: Advanced,
+    gap: int,
+) -> int:
+    """Returns the first member whose filter has other shapes, with that filter unpacked."""
+    arrays: Any = shaped
+    for k in range(first, len(crowd.carry_at)):
+        if k > first and crowd.filter_at[k] != crowd.filter_at[k - 1]:
+            unpack_into(own.words, crowd.filters, crowd.filter_at[k])
+            for place in range(_ARRAYS):
+                if own.words[place] != own.shapes[place]:
+                    return k
+        model = Model(*arrays[:5], *_timing(own.plain), *arrays[10:15], *_ruling(own.plain))
+        count = unpack_into(own.carry, crowd.carries, crowd.carry_at[k])
+        for j in range(len(own.held)):
+            room.held[j] = own.held[j]
+        a, b = crowd.bounds[k], crowd.bounds[k + 1]
+        rows = Block(
+            block.times[a:b], block.values[a:b], block.stds[a:b], block.inputs[a:b], *block[4:]
+        )
+        outputs = Trace(out.outlier[a:b], *room.trace[1:]), room.journal, room.scores
+        parts = own.states, own.memories, own.held, room.held
+        failed = passes.run_parts(
+            model, own.carry, *parts, rows, outputs, room.trace.cov, room.work
+        )
+        out.failed[k] = failed >= 0
+        out.ends[k] = pack_into(out.carries, gap + (out.ends[k - 1] if k else 0), own.carry, count)
+        _report(k, model, own, room, out)
+    return len(crowd.carry_at)
+
+
+@inline
+def _report(k: int, model: Model, own: _Open, room: _Room, out: Advanced) -> None:
+    (mean, std, cov), (parts, m) = room.moments, model.channels.shape
+    n = model.generator.shape[1]
+    passes.describe_parts(own.states, own.memories, mean, std, cov, room.work.scratch, n)
+    for j in range(MARKS):
+        out.marks[k, j] = own.carry[j]
+    for j in range(len(own.shown)):
+        out.estimates[k, 2 * j] = mean[own.shown[j]] + own.blanks[2 * j]
+        out.estimates[k, 2 * j + 1] = std[own.shown[j]] + own.blanks[2 * j + 1]
+    for part in range(parts):
+        for j in range(m):
+            for row in range((STRAIN + 1) * (model.channels[part, j] >= 0)):
+                out.health[k, model.channels[part, j], row] = own.memories[part, row, j]
 
 
 def advance(crowd: Crowd, block: Block, states: int, gap: int) -> Advanced:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimators.arrays import Floats, Ints
-from estimators.compiled import entry, inline, kernel
+from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.kalman.backward import smooth_part
 from estimators.filters.kalman.forward import filter_part
 from estimators.filters.kalman.layout import (
@@ -18,6 +18,7 @@ from estimators.filters.kalman.layout import (
     new_work,
 )
 from estimators.filters.kalman.outliers import BLUR, DOUBT, MEMORY
+from estimators.filters.kalman.readings import Outputs
 from estimators.filters.marks import mark
 from estimators.filters.protocol import TIME, Block, Trace
 from estimators.gaussian.belief import (
@@ -36,11 +37,13 @@ from estimators.gaussian.transition import span_gap
 Fields = tuple[Any, ...]
 
 
-@inline
-def sizes_of(parts: int, n: int, m: int) -> tuple[int, int]:
-    """Where the beliefs end among a carry's numbers, and where the memories do."""
-    beliefs = parts * (HEAD + 2 * n) * padded(n)
-    return beliefs, beliefs + parts * MEMORY * padded(max(n, m))
+@allocator
+def opened(numbers: Floats, parts: int, n: int, m: int) -> tuple[Floats, Floats, Floats]:
+    """A carry's numbers are a belief per part, a memory per part, then the held inputs."""
+    first = parts * (HEAD + 2 * n) * padded(n)
+    second = first + parts * MEMORY * padded(max(n, m))
+    states = numbers[:first].reshape((parts, HEAD + 2 * n, padded(n)))
+    return states, numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
 
 
 @entry
@@ -55,17 +58,30 @@ def run(
 ) -> int:
     """Advance a carry in place, and smooth too if `later` has a place for each part.
 
-    The carry's numbers are a belief per part, a memory per part, then the held inputs. Returns the
-    row at which the estimate overflowed, or −1.
+    Returns the row at which the estimate overflowed, or −1.
     """
     model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
-    parts, n, width = model.generator.shape
-    first, second = sizes_of(parts, n, model.channels.shape[1])
-    states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
-    memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
-    work, held_before = new_work(model, 0), held.copy()
-    journal = new_journal(len(block.times) if len(later) else 0, n, model.channels.shape[1], 0)
-    out = trace, journal, scores
+    (parts, n, _), m = model.generator.shape, model.channels.shape[1]
+    states, memories, held = opened(numbers, parts, n, m)
+    out = trace, new_journal(len(block.times) if len(later) else 0, n, m, 0), scores
+    work = new_work(model, 0)
+    return run_parts(model, marks, states, memories, held, held.copy(), block, out, later, work)
+
+
+@inline
+def run_parts(
+    model: Model,
+    marks: Ints,
+    states: Floats,
+    memories: Floats,
+    held: Floats,
+    held_before: Floats,
+    block: Block,
+    out: Outputs,
+    later: Floats,
+    work: Work,
+) -> int:
+    (parts, n, _), (trace, journal, _) = model.generator.shape, out
     # Bare literals would make Numba compile every callee again.
     one, two = np.int64(1).item(), np.int64(2).item()
     for part in range(parts):
@@ -93,16 +109,13 @@ def run(
 @entry
 def describe(numbers: Floats, n: int, m: int, mean: Floats, std: Floats, cov: Floats) -> float:
     """Write out the parts' beliefs as one estimate, and return the log-likelihood."""
-    parts = len(mean) // n
-    first, second = sizes_of(parts, n, m)
-    states = numbers[:first].reshape((parts, HEAD + 2 * n, -1))
-    memories = numbers[first:second].reshape((parts, MEMORY, -1))
+    states, memories, _ = opened(numbers, len(mean) // n, n, m)
     scratch = new_scratch(new_arena(2 * n + 10, n), 2 * n, n)
-    return _describe(states, memories, mean, std, cov, scratch, n)
+    return describe_parts(states, memories, mean, std, cov, scratch, n)
 
 
 @kernel
-def _describe(
+def describe_parts(
     states: Floats,
     memories: Floats,
     mean: Floats,

@@ -23,8 +23,8 @@ from estimators.filters.kalman.layout import (
     new_work,
     sensors_of,
 )
-from estimators.filters.kalman.outliers import BLUR, MEMORY, flag_dissent
-from estimators.filters.kalman.passes import Fields, sizes_of
+from estimators.filters.kalman.outliers import BLUR, flag_dissent
+from estimators.filters.kalman.passes import Fields, opened
 from estimators.filters.kalman.readings import (
     Outputs,
     arbitrate,
@@ -251,10 +251,8 @@ def sweep(
     """As the linear filter's `run`. Returns the patience that it spent, or NaN with a fault."""
     model, block, trace = Model(*arrays), Block(*rows), Trace(*outputs)
     curves, moving, sensing = Curves(*formulas[0]), Function(*formulas[1]), Function(*formulas[2])
-    (parts, n, width), m = model.generator.shape, model.channels.shape[1]
-    first, second = sizes_of(parts, n, m)
-    states = numbers[:first].reshape((parts, HEAD + 2 * n, width))
-    memories, held = numbers[first:second].reshape((parts, MEMORY, -1)), numbers[second:]
+    (parts, n, _), m = model.generator.shape, model.channels.shape[1]
+    states, memories, held = opened(numbers, parts, n, m)
     work = new_work(model, max(directions_of(moving, n), directions_of(sensing, n)))
     room = new_room(curves, moving, sensing, model.noise.shape[1], model.discrete, fault, n)
     patience, held_before = min(block.patience, 1e6), held.copy()
