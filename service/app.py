@@ -82,7 +82,6 @@ def create_app(settings: Settings) -> ASGIApp:
             workers = Workers(registry, cache_folder(settings.cache))
             # Readings are taken meanwhile, and the first fit need not wait for it.
             loading = asyncio.create_task(asyncio.to_thread(load_libraries))
-            measured = metrics.Metrics(registry, load)
             try:
                 yield {
                     "sessions": registry,
@@ -90,10 +89,9 @@ def create_app(settings: Settings) -> ASGIApp:
                     "fits": Fits(registry, workers),
                     "classifiers": Classifiers(registry, workers),
                     "load": load,
-                    "metrics": measured,
+                    "metrics": metrics.Metrics(registry, load),
                 }
             finally:
-                measured.close()
                 workers.close()
                 await registry.close()
                 await loading

@@ -34,7 +34,6 @@ class Settings(BaseSettings):
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)
     ] = "info"
-    metrics_folder: Path | None = None
     session_bytes: PositiveInt = 512 * 2**20
 
     max_body_bytes: PositiveInt = 512 * 2**20

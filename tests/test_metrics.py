@@ -95,10 +95,13 @@ def test_labels_are_templates_whatever_clients_send(client):
 
 
 def test_any_worker_answers_for_all(tmp_path, monkeypatch):
+    monkeypatch.setattr("service.routes.siblings.parent_process", object)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
     @contextmanager
     def worker(pid):
-        settings = Settings(store=tmp_path / f"{pid}.db", metrics_folder=tmp_path / "pool")
-        monkeypatch.setattr("service.routes.metrics.getpid", lambda: pid)
+        settings = Settings(store=tmp_path / f"{pid}.db")
+        monkeypatch.setattr("service.routes.siblings.getpid", lambda: pid)
         with TestClient(create_app(settings), base_url="http://localhost") as client:
             yield client
 
@@ -113,9 +116,14 @@ def test_any_worker_answers_for_all(tmp_path, monkeypatch):
             eventually(lambda: checks(first) == {"1": 1, "2": 2})
             ok(first.get("/healthz"))
             assert checks(first) == checks(second) == {"1": 2, "2": 2}
-            left_by_a_crash = shutil.copy(tmp_path / "pool/2.metrics", tmp_path / "pool/3.metrics")
+            (folder,) = tmp_path.glob("estimand-metrics-*")
+            left_by_a_crash = shutil.copy(folder / "2.json", folder / "3.json")
             os.utime(left_by_a_crash, (0, 0))
         assert checks(first) == {"1": 2}
+        with monkeypatch.context() as patch:
+            patch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+            assert checks(first) == {"1": 2}
+    assert not folder.exists()
 
 
 @contextmanager

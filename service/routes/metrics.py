@@ -1,16 +1,10 @@
 """The service's own Prometheus metrics."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import accumulate
-from os import getpid
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import orjson
 from fastapi import APIRouter, Query, Request, Response
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import (
@@ -23,6 +17,7 @@ from prometheus_client.utils import floatToGoString
 
 from service.errors import Unavailable
 from service.routes.access import Load
+from service.routes.siblings import Siblings
 from service.routes.traffic import BUCKETS, Timings, Traffic
 from service.schemas.queries import NoQuery
 from service.sessions.registry import Sessions
@@ -30,10 +25,9 @@ from service.store.view import View
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = [*map(floatToGoString, BUCKETS), "+Inf"]
-# Seconds between a worker's reports, and the silence after which it counts as gone.
-_EVERY, _GONE = 1, 30
-_STORE_SECONDS = 1
-_log = logging.getLogger("estimand")
+_REPORT_SECONDS = _STORE_SECONDS = 1
+# The name, meaning, type and samples of each metric.
+Report = list[tuple[str, str, str, list[tuple[str, dict[str, str], float]]]]
 
 router = APIRouter(tags=["Service"])
 
@@ -46,24 +40,20 @@ class _Collected(NamedTuple):
 
 
 class Metrics:
-    """A scrape reaches one worker of several. So each leaves its numbers in a shared folder, and
-    any answers for all. They keep a `worker` label, since a sum would fall when one restarts."""
+    """A scrape reaches one worker of several, so any answers for all. Their numbers stay apart,
+    under a `worker` label, since a sum would fall when one of them restarts."""
 
     def __init__(self, sessions: Sessions, load: Load) -> None:
         self._sessions, self._load = sessions, load
         self._process = ProcessCollector(registry=None)
-        folder = sessions.settings.metrics_folder
-        self._file = folder and folder / f"{getpid()}.metrics"
-        if self._file is not None:
-            self._reporter = asyncio.create_task(self._keep_reporting(self._file))
+        self._siblings = Siblings.of_this_process()
+        if self._siblings is not None:
+            sessions.upkeep.start(self, self._keep_reporting(self._siblings))
 
     async def text(self) -> bytes:
-        shared = await self._of_store()
-        if self._file is None:
-            return generate_latest(_Collected([*self._own(), *shared]))
-        # Its own numbers go through the folder too, or another worker could next give older ones.
-        self._report(self._file)
-        return generate_latest(_Collected([*_pooled(self._file.parent), *shared]))
+        shared, siblings = await self._of_store(), self._siblings
+        own = self._own() if siblings is None else _pooled(siblings.exchange(self._report()))
+        return generate_latest(_Collected([*own, *shared]))
 
     async def _of_store(self) -> list[Metric]:
         """Nothing if the store does not answer, which is when the other metrics matter most."""
@@ -74,29 +64,19 @@ class Metrics:
         meaning = "Sessions of fleets due to learn, in the whole store."
         return [GaugeMetricFamily("estimand_fleet_learning_backlog", meaning, due)]
 
-    def close(self) -> None:
-        if self._file is not None:
-            self._reporter.cancel()
-            with suppress(OSError):
-                self._file.unlink()
+    async def _keep_reporting(self, siblings: Siblings) -> None:
+        try:
+            while True:
+                siblings.tell(self._report())
+                await asyncio.sleep(_REPORT_SECONDS)
+        finally:
+            siblings.leave()
 
-    async def _keep_reporting(self, file: Path) -> None:
-        while True:
-            await asyncio.sleep(_EVERY if self._report(file) else _GONE)
-
-    def _report(self, file: Path) -> bool:
-        families = [
+    def _report(self) -> Report:
+        return [
             (own.name, own.documentation, own.type, [sample[:3] for sample in own.samples])
             for own in self._own()
         ]
-        try:
-            file.parent.mkdir(0o700, parents=True, exist_ok=True)
-            (draft := file.with_suffix(".draft")).write_bytes(orjson.dumps(families))
-            draft.replace(file)
-        except OSError as error:
-            _log.warning("Metrics need a writable ESTIMAND_METRICS_FOLDER: %s", error)
-            return False
-        return True
 
     def _own(self) -> Iterator[Metric]:
         sessions, load = self._sessions, self._load
@@ -146,18 +126,13 @@ def _of_requests(traffic: Traffic) -> Iterator[Metric]:
     yield seconds
 
 
-def _pooled(folder: Path) -> Iterable[Metric]:
+def _pooled(reports: dict[str, Report]) -> Iterable[Metric]:
     families: dict[str, Metric] = {}
-    for file in sorted(folder.glob("*.metrics")):
-        # A worker may stop at any moment, and take its file away.
-        with suppress(OSError, orjson.JSONDecodeError):
-            if file.stat().st_mtime < time.time() - _GONE:
-                file.unlink()
-                continue
-            for name, meaning, kind, samples in orjson.loads(file.read_bytes()):
-                family = families.setdefault(name, Metric(name, meaning, kind))
-                for sample, labels, value in samples:
-                    family.add_sample(sample, labels | {"worker": file.stem}, value)
+    for worker, report in reports.items():
+        for name, meaning, kind, samples in report:
+            family = families.setdefault(name, Metric(name, meaning, kind))
+            for sample, labels, value in samples:
+                family.add_sample(sample, labels | {"worker": worker}, value)
     return families.values()
 
 
