@@ -10,6 +10,7 @@ import pytest
 from service.tables import lines
 from service.tables.times import date_text
 from tests.calls import column, ok
+from tests.stores import on_both_stores
 
 V2 = "/api/v2/write"
 TANK = {"kind": "level", "channels": ["depth", "temp"], "measurement_std": 1, "process_std": 1}
@@ -133,6 +134,7 @@ BAD = {
 }
 
 
+@on_both_stores
 def test_a_bad_line_is_named_and_costs_only_itself(client):
     model(client, by=["id"])
     for t, (line, reason) in enumerate(BAD.items()):
@@ -142,6 +144,26 @@ def test_a_bad_line_is_named_and_costs_only_itself(client):
         assert reason in message
         assert message.endswith("dropped=1")
     assert counts(client) == {"tank:a": len(BAD), "tank:b": len(BAD)}
+
+
+def test_a_session_of_another_model_refuses_only_its_lines(client):
+    model(client)
+    ok(client.put("/v1/sessions/tank:a", json=TANK), 201)
+    message = complaint(
+        write(client, "tank,id=b depth=1", "tank,id=a depth=1", "tank,id=a depth=2")
+    )
+    assert "Line 2 ('tank,id=a depth=1') and 1 more: It exists, and does not follow" in message
+    assert counts(client) == {"tank:a": 0, "tank:b": 1}
+
+
+def test_a_write_to_several_models_is_one_commit(client, monkeypatch):
+    monkeypatch.setattr(lines, "_BATCH_LINES", 7)
+    model(client)
+    model(client, "pump")
+    tally = client.app_state["sessions"].tally
+    before = tally.commits
+    ok(write(client, *(f"{m},id={k} depth=1" for k in range(20) for m in ("tank", "pump"))), 204)
+    assert (tally.commits - before, len(counts(client))) == (1, 40)
 
 
 def test_no_usable_field_at_all_is_a_misspelling(client):
