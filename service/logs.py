@@ -64,6 +64,24 @@ class JsonLines(logging.Formatter):
         return json.dumps(line, separators=(",", ":"), default=lambda value: redacted(str(value)))
 
 
+class _OnceASecond(logging.Filter):
+    """While the store is down, every request would say so. Answers have their own limit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._second, self._said = 0, set[tuple[str, str]]()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if hasattr(record, "fields"):
+            return True
+        if int(record.created) != self._second:
+            self._second, self._said = int(record.created), set()
+        said = record.getMessage(), repr(record.exc_info and record.exc_info[1])
+        new = said not in self._said
+        self._said.add(said)
+        return new
+
+
 def start(settings: Settings) -> None:
     """Take over all that this process logs, its warnings and uncaught errors included."""
     for key in filter(None, (settings.api_key, settings.read_key)):
@@ -75,6 +93,7 @@ def start(settings: Settings) -> None:
         hide(unquote(password))
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
+    handler.addFilter(_OnceASecond())
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     # Below these levels, libraries tell of every connection and compiler pass.
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)

@@ -100,6 +100,14 @@ def test_warnings_and_uncaught_errors_are_lines_without_secrets(tmp_path, store)
     assert "ss/" not in text
 
 
+def test_a_message_that_repeats_is_written_once_a_second():
+    script = "import logging; from service import logs; logs.start(logs.Settings())\n"
+    script += "for k in range(200): logging.error('Fault %d', k % 2)"
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
+    said = [(line["time"][:19], line["message"]) for line in logged(result.stderr)]
+    assert len(said) == len(set(said)) >= 2
+
+
 def test_a_bad_setting_is_one_plain_line(monkeypatch):
     monkeypatch.setenv("ESTIMAND_LOG_LEVEL", "loud")
     result = subprocess.run(SERVE, cwd=ROOT, capture_output=True, text=True, timeout=60)
