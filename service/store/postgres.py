@@ -11,6 +11,7 @@ import orjson
 import psycopg
 from psycopg import errors, pq
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.array import ListBinaryDumper
 
 from service.errors import CannotStart, Stale
 from service.store import migrations
@@ -65,6 +66,7 @@ class PostgresLink(Link):
         options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         self.connection = psycopg.connect(autocommit=True, **options)
         self.connection.execute(_SETTINGS + setting)
+        self.connection.adapters.register_dumper(list, ListBinaryDumper)
         self._cursor = psycopg.RawCursor(self.connection)
 
     @property
@@ -104,7 +106,8 @@ def _array(kind: str, items: Sequence[Any]) -> Any:
     if kind == "i":
         # As text, since the driver would look at each integer several times.
         return f"{{{orjson.dumps(items)[1:-1].decode()}}}"
-    return list(items)
+    # With no item, an array has no type. `unnest` pads a missing one with nulls.
+    return None if items.count(None) == len(items) else list(items)
 
 
 class _Writer(Holder):

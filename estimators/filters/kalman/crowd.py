@@ -124,7 +124,7 @@ def _advance(members: Fields, rows: Fields, outputs: Fields, gap: int, most: int
             _stack(words, k + 7),
             _stack(words, k + 8),
             _stack(words, k + 9),
-            *_ruling(plain),
+            *_ruling(plain),  # type: ignore[arg-type]
         )
         (parts, n, _), m = model.generator.shape, model.channels.shape[1]
         numbers = carry[MARKS : crowd.carries[crowd.carry_at[member]]].view(np.float64)
@@ -170,7 +170,7 @@ def _run_alike(
             for place in range(_ARRAYS):
                 if own.words[place] != own.shapes[place]:
                     return k
-        model = Model(*arrays[:5], *_timing(own.plain), *arrays[10:15], *_ruling(own.plain))
+        model = Model(*(arrays[:5] + _timing(own.plain) + arrays[10:15] + _ruling(own.plain)))
         count = unpack_into(own.carry, crowd.carries, crowd.carry_at[k])
         for j in range(len(own.held)):
             room.held[j] = own.held[j]
