@@ -14,15 +14,15 @@ from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
 PARTS += ["fits", "nist", "learners"]
-PARTS += ["posteriors", "decisions", "classifiers"]
+PARTS += ["posteriors", "decisions", "classifiers", "fleets", "soak"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
 PACKAGES += " scikit-learn lmfit emcee jax fastapi uvicorn"
 
 parts = sys.argv[1:] or PARTS
 if not set(parts) <= set(PARTS):
     sys.exit(f"The parts are {', '.join(PARTS)}.")
-if {"traffic", "classifiers"} & set(parts) and not shutil.which("wrk"):
-    sys.exit("The parts traffic and classifiers need the load generator wrk on PATH.")
+if {"traffic", "classifiers", "fleets"} & set(parts) and not shutil.which("wrk"):
+    sys.exit("The parts traffic, classifiers and fleets need the load generator wrk on PATH.")
 warm_up(Settings())
 print(
     f"Python {platform.python_version()}",

@@ -1,0 +1,157 @@
+"""Fleets through HTTP: uploads, line protocol, the state table, and growth to a million."""
+
+import gzip
+import os
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import polars as pl
+
+from benchmarks.report import Result, seconds
+from benchmarks.traffic import TREND, create, load
+from service.tables.formats import CSV
+from tests.server import running, serving
+from tests.stores import new_database
+
+LEARNING = {"kind": "trend", "channels": ["y"]}
+START, MEBIBYTE = 1_700_000_000, 2**20
+# Enough to fill a block of the log, and to look at each session's fit several times.
+ROUNDS = 70
+
+
+def memory(process, field="VmRSS"):
+    """In MiB. `VmHWM` is the peak."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+
+def readings(sessions, rounds):
+    """A row for each session in each round, ten seconds apart, in an order that is not by name."""
+    rng, rounds = np.random.default_rng(rounds[0]), np.asarray(rounds)
+    devices = np.tile(np.random.default_rng(0).permutation(sessions), len(rounds))
+    steps = np.repeat(rounds, len(sessions))
+    values = np.round(20 + np.sin(steps / 9 + devices) + rng.normal(size=len(steps)) / 2, 3)
+    frame = pl.DataFrame({"session": devices, "t": START + 10 * steps, "y": values})
+    return frame.with_columns(pl.format("device-{}", "session").alias("session"))
+
+
+def upload(client, model, frame):
+    """Its seconds."""
+    body, headers = frame.write_csv().encode(), {"content-type": CSV}
+    start = time.perf_counter()
+    answer = client.post(f"/v1/models/{model}/measurements", content=body, headers=headers)
+    taken = time.perf_counter() - start
+    assert answer.raise_for_status().json()["accepted"] == frame.height
+    return taken
+
+
+def lines(model, frame):
+    """Gzipped batches of 1,000, as Telegraf sends them."""
+    text = pl.format(model + ",device={} y={} {}000000000", "session", "y", "t")
+    own = frame.select(text).to_series().to_list()
+    return [gzip.compress("\n".join(own[k : k + 1000]).encode()) for k in range(0, len(own), 1000)]
+
+
+def write(client, batch):
+    headers = {"content-encoding": "gzip", "content-type": "text/plain"}
+    client.post("/api/v2/write?org=o&bucket=b", content=batch, headers=headers).raise_for_status()
+
+
+def upload_rate(client, model, sessions, rounds):
+    taken = sum(upload(client, model, readings(sessions, [k])) for k in rounds)
+    return len(sessions) * len(rounds) / taken
+
+
+def line_rate(client, model, sessions, rounds):
+    batches = lines(model, readings(sessions, rounds))
+    return len(sessions) * len(rounds) / seconds(lambda: [write(client, own) for own in batches])
+
+
+def rates(client):
+    """By what was timed: the rows a second, and their target. One client waits for each answer."""
+    sessions, found = np.arange(10_000), {}
+    for name, model in {"given": TREND, "learned": LEARNING}.items():
+        client.put(f"/v1/models/{name}", json=model).raise_for_status()
+        first = 256 if name == "learned" else 1
+        taken = upload(client, name, readings(sessions, range(first)))
+        found[f"Creating 10,000 sessions of {first}, noise {name}"] = 10_000 * first / taken, 0
+        rate = upload_rate(client, name, sessions, range(first, first + ROUNDS))
+        found[f"Upload, noise {name}"] = rate, 100_000
+        rate = line_rate(client, name, sessions, range(first + ROUNDS, first + 2 * ROUNDS))
+        found[f"Line protocol, noise {name}"] = rate, 50_000
+    client.put("/v1/models/new", json=LEARNING).raise_for_status()
+    found["Upload, from nothing, while learning"] = (
+        upload_rate(client, "new", sessions, range(ROUNDS)),
+        100_000,
+    )
+    return found
+
+
+def handmade_rate(folder):
+    command = [sys.executable, "-m", "benchmarks.handmade", str(folder / "handmade-fleet.db")]
+    with running(command) as (_, client):
+        create(client, TREND)
+        return load(client, "POST", 10)[0]
+
+
+def speeds(folder):
+    theirs = handmade_rate(folder)
+    with serving(folder / "fleets.db") as (_, client):
+        found = rates(client)
+    for what, (rate, target) in found.items():
+        if target:
+            yield Result(what, f"{rate:,.0f} rows/s", f"{target:,}", rate / target, 1)
+        yield Result(what, f"{rate:,.0f} rows/s", f"hand-made {theirs:,.0f}", rate / theirs, 25)
+    if os.environ.get("TEST_POSTGRES"):
+        with new_database() as url, serving(url) as (_, client):
+            for what, (rate, target) in rates(client).items():
+                if target:
+                    own = f"PostgreSQL: {what}", f"{rate:,.0f} rows/s"
+                    yield Result(*own, f"{target:,}", rate / target, 1)
+
+
+def at_size(folder, size, model, first):
+    """Microseconds a session for an upload and for the state, and the peak memory of each."""
+    parts = np.array_split(np.arange(size), size // 10_000)
+    with serving(folder / f"fleet-{size}-{first}.db") as (process, client):
+        client.put("/v1/models/m", json=model).raise_for_status()
+        for part in parts:
+            upload(client, "m", readings(part, range(first)))
+        rate = 1 / np.mean(
+            [1 / upload_rate(client, "m", p, [first + k]) for k in range(3) for p in parts]
+        )
+        fed = memory(process, "VmHWM")
+
+        def state():
+            table = client.get("/v1/models/m/state?format=csv").raise_for_status().content
+            assert table.count(b"\n") == size + 1
+
+        taken = median(seconds(state) for _ in range(3))
+        return 1e6 / rate, 1e6 * taken / size, fed, memory(process, "VmHWM")
+
+
+def growth(folder):
+    found = {size: at_size(folder, size, TREND, 3) for size in (10**4, 10**5, 10**6)}
+    for size in (10**5, 10**6):
+        for place, what in enumerate(("an upload", "`state` as CSV")):
+            ours, least = found[size][place], found[10**4][place]
+            what = f"{size:,} sessions: {what}"
+            yield Result(what, f"{ours:.1f} µs each", f"{least:.1f} at 10,000", least / ours, 0.5)
+    for size, (*_, fed, peak) in found.items():
+        ours = f"{fed:,.0f} MiB, then {peak:,.0f} with `state`"
+        yield Result(f"{size:,} sessions: peak memory", ours, "1,024 MiB", 1024 / peak, 1)
+    for noise, (_, each, _, peak) in (
+        ("given", found[10**5]),
+        ("learned", at_size(folder, 10**5, LEARNING, 16)),
+    ):
+        what = f"100,000 sessions, noise {noise}"
+        yield Result(f"{what}: `state` as CSV", f"{each / 10:.2f} s", "1 s", 10 / each, 1)
+        yield Result(f"{what}: peak memory", f"{peak:,.0f} MiB", "1,024 MiB", 1024 / peak, 1)
+
+
+def measure(folder):
+    yield from speeds(folder)
+    yield from growth(folder)
