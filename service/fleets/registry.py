@@ -20,6 +20,7 @@ from service.sessions.budget import Budget
 from service.sessions.columns import forecast_headings, grid_headings, history_headings
 from service.sessions.committer import Committer
 from service.sessions.engine import Engine
+from service.sessions.parking import parking
 from service.sessions.posting import Post
 from service.sessions.registry import Sessions
 from service.store.records import FleetReceipt, ModelWrite, StoredModel
@@ -157,7 +158,8 @@ class Fleets:
         async def attempt(committer: Committer) -> tuple[Feeding, bytes]:
             fed, answer = await sessions.consult(feeding)
             if fed.writes and not fed.behind:
-                await committer.write(fed.writes)
+                async with parking(committer, fed.writes) as writes:
+                    await committer.write(writes)
             return fed, answer
 
         names = await sessions.compute(frozenset().union, *(batch.names for batch in batches))

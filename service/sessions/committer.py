@@ -29,7 +29,7 @@ class Committer:
     """A writer that is `near` is in this process, and stages small writes in microseconds."""
 
     def __init__(self, writer: Writer, near: bool, tally: Tally, listeners: set[Listener]) -> None:
-        self._writer, self._near, self._tally, self._listeners = writer, near, tally, listeners
+        self._writer, self.near, self._tally, self._listeners = writer, near, tally, listeners
         self._thread = ThreadPoolExecutor(1, "commit")
         self._waiting: list[_Request] = []
         self._task: asyncio.Task[None] | None = None
@@ -89,7 +89,7 @@ class Committer:
     async def _commit(self, writes: list[AnyWrite]) -> None:
         # A thread and a busy event loop fight over the GIL at every statement, which costs more
         # than small statements do. The wait for the disk is always the thread's.
-        few = self._near and len(writes) <= _LIGHT_WRITES
+        few = self.near and len(writes) <= _LIGHT_WRITES
         if few and all(isinstance(write, Write) and write.light for write in writes):
             self._writer.stage(writes)
             await self.in_thread(self._writer.commit)

@@ -16,6 +16,7 @@ from service.sessions.claims import Claims
 from service.sessions.committer import Commit, Committer, committed
 from service.sessions.engine import Engine, Engines
 from service.sessions.loading import Loaded, Loader, same
+from service.sessions.parking import parking
 from service.sessions.posting import Post, Posted
 from service.sessions.slots import Slot, Slots
 from service.sessions.snapshot import Snapshot, Source, missing
@@ -215,6 +216,9 @@ class Sessions:
             if post.key is not None and (answer := await self._repeated(slot, post)):
                 return answer
             posted = await self._advance(slot, post)
+            if len(posted.change.write.blocks) > 1:
+                await self.change(slot, posted.change)
+                return self._answer(posted)
             commit = self._submit(slot, posted.change)
         await committed(commit)
         return self._answer(posted)
@@ -306,5 +310,6 @@ class Sessions:
         return commit
 
     async def change(self, slot: Slot, change: Change) -> Snapshot:
-        await committed(asyncio.shield(self._submit(slot, change)))
+        async with parking(slot.committer or self.claims.committer, [change.write]) as (write,):
+            await committed(asyncio.shield(self._submit(slot, Change(change.snapshot, write))))
         return change.snapshot

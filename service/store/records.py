@@ -127,6 +127,7 @@ class Write(NamedTuple):
     receipt: Receipt | None = None
     delete: bool = False
     fold: str | None = None  # JSON: the state at `session.folded`; empty to drop it
+    parked: int | None = None  # where more of its blocks wait
     head: bytes | None = None
     lesson: bool = False  # it has learning to do, which any process may take up
     kernel: bytes | None = None  # its filter as a member of a crowd. Only a cache.
@@ -169,6 +170,16 @@ class CrowdWrite(NamedTuple):
     checkpoints: Sequence[tuple[int, Checkpoint]]
 
 
+class Parked(NamedTuple):
+    """Blocks that wait, under a negative number, for the write that gives them to a session.
+
+    With no blocks, those that are waiting there are dropped.
+    """
+
+    place: int
+    blocks: tuple[StoredBlock, ...]
+
+
 class ModelWrite(NamedTuple):
     model: StoredModel
     expected: int | None  # the version before, or None for a new model
@@ -206,4 +217,4 @@ class FitWrite(NamedTuple):
     fit: StoredFit | None = None
 
 
-AnyWrite = Write | CrowdWrite | ModelWrite | FleetReceipt | FitWrite
+AnyWrite = Write | CrowdWrite | Parked | ModelWrite | FleetReceipt | FitWrite

@@ -14,6 +14,7 @@ from service.errors import CannotStart, Stale
 from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
+from service.store.records import AnyWrite, FitWrite, Parked
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
 _FEW, _MANY = 64, 512
@@ -75,6 +76,13 @@ class _Writer(Writer):
     def _note(self, _: apsw.Connection, __: str, pages: int) -> int:
         self._pages = pages
         return apsw.SQLITE_OK
+
+    def write(self, writes: Sequence[AnyWrite]) -> None:
+        super().write(writes)
+        if any(isinstance(write, Parked | FitWrite) for write in writes):
+            # More pieces follow, and copying them all at once would be one long stall.
+            with suppress(apsw.Error):
+                self._empty_log()
 
     def _begun(self) -> Link:
         self._link.run(self._link.begin_writing)
@@ -146,7 +154,8 @@ class SqliteStore(Store):
         writer.pragma("cache_size", -32 * 1024)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        # These are of a fit that was never stored whole.
+        # These are of an upload or a fit that was never stored whole.
+        writer.execute("DELETE FROM blocks WHERE session < 0")
         writer.execute(
             "DELETE FROM fit_pieces "
             "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"

@@ -12,6 +12,7 @@ from service.store.records import (
     FitWrite,
     FleetReceipt,
     ModelWrite,
+    Parked,
     Session,
     Write,
 )
@@ -41,6 +42,8 @@ _EXTEND_BLOCKS = (
     "substr(blocks.data, length(blocks.data) / {width} + 1) || "
     "substr(excluded.data, length(excluded.data) / {width} + 1) AS {blob})"
 )
+# SQLite writes only the bytes that differ, since each row keeps its size.
+_UNPARK = "UPDATE blocks SET session = column1 FROM ({}) AS v WHERE session = column2"
 _DROP_SPANS = (
     "DELETE FROM {table} WHERE (session, {time}) IN (SELECT session, {time} FROM ({{}}) AS v "
     "CROSS JOIN {table} WHERE session = column1 AND {time} BETWEEN column2 AND column3)"
@@ -66,6 +69,8 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
     for write in others:
         if isinstance(write, CrowdWrite):
             _crowd(link, write, code)
+        elif isinstance(write, Parked):
+            _park(link, write)
         elif isinstance(write, ModelWrite):
             _model(link, write)
         elif isinstance(write, FleetReceipt):
@@ -131,6 +136,8 @@ def _drops(link: Link, writes: Sequence[Write]) -> None:
 def _logs(link: Link, writes: Sequence[Write], code: str) -> None:
     blocks = {(w.session.id, b.first): (w.session.id, *b) for w in writes for b in w.blocks}
     _each(link, _PUT_BLOCKS, "iiitbt", list(blocks.values()))
+    if parked := [(w.session.id, w.parked) for w in writes if w.parked]:
+        _each(link, _UNPARK, "ii", parked)
     points = [(w.session.id, code, *point) for w in writes for point in w.checkpoints]
     _each(link, _PUT_CHECKPOINTS, "itib", points)
     if kernels := {w.session.id: w.kernel for w in writes if w.kernel}:
@@ -158,6 +165,12 @@ def _crowd(link: Link, write: CrowdWrite, code: str) -> None:
     names_each = [write.names] * count
     link.many(extend, "iiitb", [write.ids, write.firsts, write.lasts, names_each, write.data])
     _each(link, _PUT_CHECKPOINTS, "itib", [(key, code, *own) for key, own in write.checkpoints])
+
+
+def _park(link: Link, write: Parked) -> None:
+    _each(link, _PUT_BLOCKS, "iiitbt", [(write.place, *block) for block in write.blocks])
+    if not write.blocks:
+        link.run("DELETE FROM blocks WHERE session = ?1", write.place)
 
 
 def _model(link: Link, write: ModelWrite) -> None:
