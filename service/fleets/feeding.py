@@ -86,6 +86,7 @@ class Feeding:
             return
         members = crowd.Members.of(fleet, new, known, stored)
         ids = dict(zip(new, members.fixed[:, heads.ID].tolist(), strict=False))
+        members = members.at(~self._repeated(batch, members))
         eager = self._eager(batch, members)
         done = self._one_by_one(batch, members.places[eager], ids, learning=True)
         eager[np.flatnonzero(eager)[done:]] = False
@@ -119,6 +120,20 @@ class Feeding:
             else:
                 apart.append(places[k])
         return [place for k, place in enumerate(places) if k not in entries], apart
+
+    def _repeated(self, batch: Batch, members: crowd.Members) -> Flags:
+        """Count the sessions that have all their rows already. A retry then builds no filter."""
+        engine, fixed, times = batch.fleet.engine, members.fixed, batch.rows.times
+        first, end = batch.bounds[members.places], batch.bounds[members.places + 1]
+        past = engine.clock.instant(times[end - 1]) <= fixed[:, heads.TIME]
+        repeated: Flags = past & (times[first] > fixed[:, heads.FOLDED]) & batch.timed
+        for k in np.flatnonzero(repeated).tolist():
+            self._budget.afford()
+            rows, key = batch.rows[first[k] : end[k]], fixed.item(k, heads.ID)
+            repeated[k] = not len(timeline.unstored(rows, key, engine, self._view))
+        self.counts = self.counts.plus(Counts(duplicates=int((end - first)[repeated].sum())))
+        self.sessions += int(repeated.sum())
+        return repeated
 
     @staticmethod
     def _eager(batch: Batch, members: crowd.Members) -> Flags:

@@ -8,7 +8,7 @@ from service.sessions.engine import Engine
 from service.sessions.snapshot import Snapshot
 
 # Of a slot and its snapshot, with its tail and its state as text, but not its carry's numbers.
-_OVERHEAD = 2800
+_OVERHEAD = 2600
 
 
 class Slot:

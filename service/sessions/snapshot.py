@@ -73,7 +73,8 @@ class Snapshot(Source):
     @property
     def state(self) -> bytes:
         if self._state is None:
-            self._state = state_json(self.engine, self.carry, self.dates)
+            # A copy, since orjson's own bytes keep 4 KiB whatever their length.
+            self._state = bytes(memoryview(state_json(self.engine, self.carry, self.dates)))
         return self._state
 
     def unlearned(self) -> list[str]:

@@ -170,12 +170,16 @@ def append(old: Snapshot, arrival: Arrival, budget: Budget) -> Added | None:
     return Added(Change(new, write), len(rows), 0, replay)
 
 
+def unstored(rows: Readings, session: int, engine: Engine, view: View) -> Readings:
+    rivals = join(list(view.readings(session, rows.times.item(0), rows.times.item(-1))))
+    return unseen(rows, rivals, engine.layout)
+
+
 def insert(old: Snapshot, arrival: Arrival, view: View, budget: Budget) -> Added:
     """Add rows wherever they belong."""
     key, engine, rows = old.session.id, old.engine, arrival.rows
     if not arrival.stamped:
-        rivals = join(list(view.readings(key, rows.times.item(0), rows.times.item(-1))))
-        rows = unseen(rows, rivals, engine.layout)
+        rows = unstored(rows, key, engine, view)
         if not len(rows):
             return Added(unchanged(old))
     budget.afford(len(rows) * engine.filter.row_cost)
