@@ -8,6 +8,8 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from service.memory import usable_memory
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ESTIMAND_", env_ignore_empty=True, frozen=True)
@@ -31,11 +33,11 @@ class Settings(BaseSettings):
     max_candidates: PositiveInt = 10_000
     max_columns: PositiveInt = 4096
     max_generated_rows: PositiveInt = 10_000_000
-    max_cells: PositiveInt = 200_000_000
+    max_cells: PositiveInt = Field(default_factory=lambda: min(200_000_000, usable_memory() // 64))
     max_seconds: PositiveFloat = 120
     max_workers: PositiveInt = os.cpu_count() or 1
     max_requests: PositiveInt = 2048
-    max_buffered_bytes: PositiveInt = 2 * 2**30
+    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 2)
 
     def beyond(self, limit: str) -> str:
         """The end of a sentence that names a limit."""

@@ -18,6 +18,7 @@ from service.schemas.decisions import Policy, shares
 from service.schemas.models import validated
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
+from service.tables.json_text import LongArray
 from service.tables.names import caseless
 from service.tables.numbers import Forms, plain_rows, read_table
 from service.tables.results import Results
@@ -112,4 +113,4 @@ class Decider:
 
 
 def _is_table(data: Any) -> bool:
-    return isinstance(data, dict | list)
+    return isinstance(data, dict | list | LongArray)

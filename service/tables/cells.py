@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from estimators.arrays import Floats, Ints
 from service.errors import Invalid, shown
+from service.tables.pacing import CELLS_A_TURN, in_turns
 from service.tables.table import Column, as_text
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
@@ -46,8 +47,8 @@ def leftovers(
 ) -> Iterator[tuple[int, Result]]:
     """Apply a rule to the cells at these rows, once for each distinct text."""
     known: dict[str, Result] = {}
-    for start in range(0, len(rows), 4096):
-        some = rows[start : start + 4096]
+    for start in in_turns(range(0, len(rows), CELLS_A_TURN)):
+        some = rows[start : start + CELLS_A_TURN]
         for row, cell in zip(some.tolist(), series.gather(some).to_list(), strict=True):
             if not isinstance(cell, str):
                 yield row, rule(row, cell)
@@ -66,7 +67,7 @@ def plain(series: pl.Series) -> pl.Series:
     """The series as text, if it is neither numbers nor a kind that Python takes as it is."""
     kind = series.dtype
     if kind.is_nested():
-        return pl.Series(["[…]" if present else None for present in series.is_not_null()])
+        return pl.select(pl.when(series.is_not_null()).then(pl.lit("[…]"))).to_series().alias("")
     if isinstance(kind, pl.Duration):
         return series.to_physical() / _PER_SECOND[kind.time_unit]
     if kind in (pl.Date, pl.Datetime):
@@ -145,5 +146,10 @@ def _identifier(cell: Any) -> str | None:
 
 def read_identifiers(column: Column) -> NDArray[np.object_]:
     """As text, so that 7 in JSON and 7 in CSV are the same reading."""
-    cells = column if isinstance(column, list) else plain(column).to_list()
-    return np.array([_identifier(cell) for cell in cells], dtype=object)
+    if isinstance(column, list):
+        return np.array([_identifier(cell) for cell in column], dtype=object)
+    series, identifiers = plain(column), np.empty(len(column), object)
+    for start in in_turns(range(0, len(series), CELLS_A_TURN)):
+        cells = series.slice(start, CELLS_A_TURN).to_list()
+        identifiers[start : start + CELLS_A_TURN] = [_identifier(cell) for cell in cells]
+    return identifiers

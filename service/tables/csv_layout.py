@@ -15,7 +15,7 @@ from service.tables.dates import is_date
 from service.tables.names import TIME_NAMES, UNIT, caseless, folded
 from service.tables.table import check_size
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=([,;\t|: ])"?[,;\t]*\s*', re.IGNORECASE)
 _DIGITS = re.compile(r"[+\-\u2212]?[.,]?\d[\d.,:'\u2019 \xa0\u202f]*(?:e[+-]?\d+| ?[ap]m)?")
 _COMMENT = re.compile(r"#.|//|```")
@@ -63,7 +63,7 @@ def is_value(cell: str) -> bool:
 
 def find_layout(lines: list[str], labels: frozenset[str], settings: Settings) -> CsvLayout:
     declared, sample = _DECLARED.fullmatch(lines[0]), "".join(lines)
-    separators = declared[1] if declared else [s for s in _SEPARATORS if s in sample] or ","
+    separators = declared[1] if declared else [s for s in SEPARATORS if s in sample] or ","
     tables = {
         s: _from_heading(_rows(lines, s, labels, settings)[bool(declared) :]) for s in separators
     }

@@ -6,18 +6,20 @@ import io
 import re
 from collections.abc import Iterator
 
-import numpy as np
 import polars as pl
 
 from service.errors import Invalid, shown
 from service.settings import Settings
-from service.tables.csv_layout import CsvLayout, Row, find_layout
+from service.tables.csv_layout import SEPARATORS, CsvLayout, Row, find_layout
+from service.tables.pacing import CELLS_A_TURN, count_byte, in_turns
 from service.tables.table import Table, check_size, decoded, named_columns
 from service.tables.totals import footer_rows
 
 _SAMPLE_BYTES, _FEWEST_LINES, _MOST_LINES, _LONGEST_LINE = 2**16, 8, 300, 2**20
 _LONE_CR = re.compile(rb"[^\r\n]*+\r(?!\n)")
-_PIECE = 2**18
+# Text can start as zlib does, and Polars would then unpack it.
+_LIKE_ZLIB = (b"x\x01", b"x^", b"x\xda")
+_QUOTED = re.compile(rb'"[^"]*"')
 _EMPTY_LINE = re.compile(rb"\n[ \r]*(?=\n)|\n +\Z")
 
 
@@ -33,7 +35,7 @@ def read_csv(body: bytes, labels: frozenset[str], settings: Settings) -> Table:
         [decoded(line, number) for number, line in enumerate(lines, 1)], labels, settings
     )
     # The reader sets room aside for every heading in every line, so count before it does.
-    check_size(_count(text, b"\n", 0, len(text) - 1) + 1 - layout.start, layout.width, settings)
+    check_size(count_byte(text, b"\n", 0, len(text) - 1) + 1 - layout.start, layout.width, settings)
     padded = f'{layout.separator} "'.encode() in b"".join(lines[layout.start :])
     head, cells = sum(map(len, lines[: layout.start])) - 1, _cells(text, layout, padded)
     if not layout.timed and len(layout.headings) > 1 and cells[:, -1].has_nulls():
@@ -56,6 +58,16 @@ def read_csv(body: bytes, labels: frozenset[str], settings: Settings) -> Table:
     )
 
 
+def most_cells(body: bytes) -> tuple[int, int]:
+    """Bounds on the rows and cells. Every row has room set aside for the widest of the first."""
+    ending = b"\r" if _LONE_CR.match(body, 0, _LONGEST_LINE) else b"\n"
+    lines = body[:_LONGEST_LINE].split(ending, _MOST_LINES)
+    bare = [_QUOTED.sub(b"", line) for line in lines[:_MOST_LINES]]
+    width = 1 + max(line.count(mark) for line in bare for mark in SEPARATORS.encode())
+    rows = count_byte(body, ending) + 1
+    return rows, rows * width
+
+
 def _first_lines(text: bytes) -> list[bytes]:
     lines: list[bytes] = []
     source = io.BytesIO(text)
@@ -68,19 +80,12 @@ def _first_lines(text: bytes) -> list[bytes]:
     return lines or [b""]
 
 
-def _count(text: bytes, byte: bytes, start: int, stop: int | None = None) -> int:
-    """Several times quicker than `bytes.count`."""
-    codes = np.frombuffer(text, np.uint8)[start:stop]
-    pieces = (codes[k : k + _PIECE] for k in range(0, len(codes), _PIECE))
-    return sum(int(np.count_nonzero(piece == byte[0])) for piece in pieces)
-
-
 def _localised(text: bytes, head: int, cells: pl.DataFrame, separator: str) -> bool:
     """False spares a clean file the search of its cells for commas and typographic minus signs."""
     if separator != "," or text.find(b"\xe2", head) > 0:
         return True
     return text.find(b'"', head) > 0 and (
-        cells[:, -1].has_nulls() or _count(text, b",", head) != cells.height * (cells.width - 1)
+        cells[:, -1].has_nulls() or count_byte(text, b",", head) != cells.height * (cells.width - 1)
     )
 
 
@@ -98,12 +103,16 @@ def _cells(text: bytes, layout: CsvLayout, padded: bool) -> pl.DataFrame:
                 return cells[:, :count]
         except pl.exceptions.PolarsError:
             pass
-    regular = io.StringIO()
-    csv.writer(regular, delimiter=layout.separator).writerows(_checked_rows(text, layout))
-    return _parsed(regular.getvalue().encode(), layout, 0)[:, :count]
+    rows = in_turns(_checked_rows(text, layout), 1 + CELLS_A_TURN // (count + 1))
+    with io.TextIOWrapper(regular := io.BytesIO(), "utf-8", newline="") as lines:
+        csv.writer(lines, delimiter=layout.separator).writerows(rows)
+        lines.flush()
+        return _parsed(regular.getvalue(), layout, 0)[:, :count]
 
 
 def _parsed(text: bytes, layout: CsvLayout, start: int) -> pl.DataFrame:
+    if text.startswith(_LIKE_ZLIB):
+        text, start = b"\n" + text, start + 1
     return pl.read_csv(
         text,
         has_header=False,
@@ -128,7 +137,10 @@ def _comment_prefix(text: bytes, layout: CsvLayout) -> str | None:
 
 
 def _checked_rows(text: bytes, layout: CsvLayout) -> Iterator[list[str]]:
-    lines = io.StringIO(decoded(text).split("\n", layout.start)[-1], newline="")
+    source = io.BytesIO(text)
+    for _ in range(layout.start):
+        source.readline()
+    lines = io.TextIOWrapper(source, "utf-8", newline="")
     reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
     count, comment, done = len(layout.headings), _comment_prefix(text, layout) or (), 0
     try:
@@ -142,6 +154,9 @@ def _checked_rows(text: bytes, layout: CsvLayout) -> Iterator[list[str]]:
                     )
                 yield row[:count]
             done = reader.line_num
+    except UnicodeDecodeError:
+        decoded(text)
+        raise
     except csv.Error as error:
         raise Invalid(
             f"The body cannot be read as CSV from line {layout.start + done + 1}: {error}. "

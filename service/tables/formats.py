@@ -1,19 +1,20 @@
 """From the bytes of a body to a table, by media type."""
 
-import gzip
-import io
 import re
-import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from service.errors import Invalid, Unsupported, shown
 from service.settings import Settings
-from service.tables.binary import read_arrow, read_parquet
-from service.tables.csv_text import read_csv
-from service.tables.json_text import parse_json
-from service.tables.table import Column, Table, check_bytes, check_size, make_table
+from service.tables.binary import arrow_contents, parquet_contents, read_arrow, read_parquet
+from service.tables.csv_text import most_cells, read_csv
+from service.tables.gzipped import GZIP, unpack, unpacked_size
+from service.tables.json_tables import holds_columns, table_from_pieces
+from service.tables.json_tables import table_from_json as table_from_json
+from service.tables.json_text import LONG, LongArray, filled, outline, parse_lines
+from service.tables.pacing import count_byte
+from service.tables.table import Table
 
 JSON = "application/json"
 NDJSON = "application/x-ndjson"
@@ -33,7 +34,8 @@ MEDIA_TYPES = {media: media for media in (*BY_NAME.values(), ARROW_FILE)} | {
 # What browsers and Windows call a saved table. No answer comes in these.
 _ALSO_CSV = dict.fromkeys(("text/tab-separated-values", "application/vnd.ms-excel"), CSV)
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
-GZIP = b"\x1f\x8b"
+# Bytes of memory at the peak of an upload, for each row, each cell and each byte of text.
+_ROW_BYTES, _NUMBER_BYTES, _TEXT_COPIES = 64, 16, 3
 
 
 def media_type(header: str) -> str:
@@ -57,23 +59,53 @@ class Upload(NamedTuple):
         return self.media_type == JSON and len(self.body) < 2048 and self.body[:2] != GZIP
 
     @property
+    def slight(self) -> bool:
+        """Whether it cannot take much memory to read."""
+        packed = self.gzipped or self._format in (ARROW, ARROW_FILE, PARQUET)
+        return len(self.body) < 2048 and not packed
+
+    @property
     def heavy(self) -> bool:
         """Whether reading it could keep other threads waiting for long."""
-        size = len(self.body) * (16 if self.body[:2] == GZIP else 1)
-        return MEDIA_TYPES.get(self.media_type) in (JSON, NDJSON) and size > 2**21
+        return self._format in (JSON, NDJSON) and len(self.body) > 2**21
+
+    @property
+    def gzipped(self) -> bool:
+        return self.body[:2] == GZIP
+
+    @property
+    def _format(self) -> str | None:
+        return MEDIA_TYPES.get(self.media_type) or _ALSO_CSV.get(self.media_type)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A view cannot be pickled for a worker."""
+        return Upload, (bytes(self.body), self.media_type)
 
     def unpacked(self, settings: Settings) -> bytes | memoryview:
-        if self.body[:2] != GZIP:
-            return self.body
-        pieces, size = [], 0
-        try:
-            with gzip.GzipFile(fileobj=io.BytesIO(self.body)) as file:
-                while piece := file.read(2**22):
-                    check_bytes(size := size + len(piece), settings)
-                    pieces.append(piece)
-        except (OSError, EOFError, zlib.error) as error:
-            raise Invalid(f"The body is damaged gzip: {error}. Send it again.") from None
-        return b"".join(pieces)
+        return unpack(self.body, unpacked_size(self.body, settings)) if self.gzipped else self.body
+
+    def least_footprint(self, size: int) -> int:
+        """The memory that a body of this format takes to read, if it unpacks to `size`."""
+        return size * (1 if self._format in (ARROW, ARROW_FILE, PARQUET) else _TEXT_COPIES)
+
+    def footprint(self, settings: Settings) -> int:
+        """About how many bytes it takes, once unpacked, to read the body and use its rows."""
+        least = self.least_footprint(len(self.body))
+        if not self.body:
+            return 0
+        if self._format in (ARROW, ARROW_FILE):
+            size, rows, cells = arrow_contents(self.body, settings)
+            return least + size + rows * _ROW_BYTES + cells * _NUMBER_BYTES
+        body = bytes(self.body)
+        if self._format == PARQUET:
+            size, rows, cells = parquet_contents(body, settings)
+            return least + size + rows * _ROW_BYTES + cells * (8 + _NUMBER_BYTES)
+        if self._format == CSV:
+            rows, cells = most_cells(body)
+        else:
+            # JSON as columns could hold a row in every cell.
+            rows = cells = count_byte(body, b",") + count_byte(body, b"\n")
+        return least + rows * _ROW_BYTES + cells * (16 + _NUMBER_BYTES)
 
     def json(self, settings: Settings) -> Any:
         if self.media_type != JSON:
@@ -81,12 +113,17 @@ class Upload(NamedTuple):
                 f"Content-Type is {shown(self.media_type)}, but this takes {JSON}. "
                 "With curl, use --json."
             )
-        return parse_json(bytes(self.unpacked(settings)), settings)
+        document = outline(bytes(self.unpacked(settings)), settings)
+        # What may be a table is left for `table_from_json` to read.
+        if isinstance(document, LongArray) or holds_columns(document):
+            return document
+        if isinstance(document, dict) and "data" in document:
+            return filled(document | {"data": None}, settings) | {"data": document["data"]}
+        return filled(document, settings)
 
     def table(self, settings: Settings, labels: frozenset[str] = frozenset()) -> Table:
         """In CSV, rows are told from titles and units by their numbers, and by these words."""
-        media = MEDIA_TYPES.get(self.media_type) or _ALSO_CSV.get(self.media_type)
-        if media is None:
+        if (media := self._format) is None:
             raise Unsupported(
                 f"Content-Type is {shown(self.media_type)}, but a table is one of "
                 f"{', '.join(BY_NAME.values())}. With curl, use --json, or --data-binary with "
@@ -98,11 +135,12 @@ class Upload(NamedTuple):
             return read_arrow(unpacked, settings)
         body = bytes(unpacked)
         if media == JSON or (media == NDJSON and _ARRAY.match(body)):
-            return table_from_json(parse_json(body, settings), settings)
+            return table_from_json(outline(body, settings), settings)
         if media == NDJSON:
-            lines = enumerate(body.splitlines(), 1)
-            rows = [parse_json(text, settings, n) for n, text in lines if text.strip()]
-            return table_from_json(rows, settings)
+            pieces = parse_lines(body, settings)
+            if len(body) > LONG:
+                return table_from_pieces(pieces, settings)
+            return table_from_json([row for rows in pieces for row in rows], settings)
         if media == CSV:
             return read_csv(body, labels, settings)
         return read_parquet(body, settings)
@@ -117,37 +155,3 @@ def taken_data(document: Any, what: str) -> Any:
 
 def session_named(data: Any) -> str | None:
     return str(data["session"]) if isinstance(data, dict) and data.keys() == {"session"} else None
-
-
-def table_from_json(document: Any, settings: Settings) -> Table:
-    if isinstance(document, dict):
-        if isinstance(document.get("columns"), dict) and len(document) == 1:
-            return _from_columns(document["columns"], settings)
-        document = [document]
-    if not isinstance(document, list):
-        raise Invalid('A table in JSON is an object, an array of objects, or {"columns": {...}}.')
-    names: dict[str, Any] = {}
-    for number, row in enumerate(document, 1):
-        if not isinstance(row, dict):
-            raise Invalid(
-                f'Row {number} is {shown(row)}, but must be an object such as {{"y": 1.5}}.'
-            )
-        names.update(row)
-    check_size(len(document), len(names), settings)
-    columns: dict[str, Column] = {name: [row.get(name) for row in document] for name in names}
-    return make_table(columns, len(document), settings)
-
-
-def _from_columns(columns: dict[str, Any], settings: Settings) -> Table:
-    rows = None
-    for name, column in columns.items():
-        if not isinstance(column, list):
-            raise Invalid(f"Column {shown(name)} must be a list, with a value for each row.")
-        if rows not in (None, len(column)):
-            raise Invalid(
-                f"Column {shown(name)} has {len(column)} values, but those before it have {rows}. "
-                "Fill the gaps with null."
-            )
-        rows = len(column)
-    check_size(rows or 0, len(columns), settings)
-    return make_table(columns, rows or 0, settings)

@@ -7,12 +7,12 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from service.errors import Invalid, listed
-from service.settings import Settings
-from service.tables.formats import BY_NAME, CSV, GZIP, JSON, MEDIA_TYPES, NDJSON, Upload, media_type
+from service.tables.formats import BY_NAME, CSV, JSON, MEDIA_TYPES, NDJSON, Upload, media_type
+from service.tables.pacing import in_turns
 
 MULTIPART = "multipart/form-data"
 _BY_SUFFIX = {f".{name}": media for name, media in BY_NAME.items()} | {".jsonl": NDJSON}
-_MOST_PARTS = 12
+_MOST_PARTS, _PIECE = 12, 2**20
 
 
 @dataclass
@@ -55,15 +55,14 @@ def _parts(pieces: list[bytes], boundary: bytes) -> list[_Part]:
         },
     )
     for piece in pieces:
-        parser.write(piece)
+        for start in in_turns(range(0, len(piece), _PIECE)):
+            parser.write(piece[start : start + _PIECE])
     if not ended:
         raise FormParserError("it stops before its closing boundary")
     return parts
 
 
-def read_parts(pieces: list[bytes], content_type: str, settings: Settings) -> tuple[Upload, Upload]:
-    if b"".join(piece[:2] for piece in pieces[:3]).startswith(GZIP):
-        pieces = [bytes(Upload.of(pieces, MULTIPART).unpacked(settings))]
+def read_parts(pieces: list[bytes], content_type: str) -> tuple[Upload, Upload]:
     try:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
             raise FormParserError("its Content-Type names no boundary")

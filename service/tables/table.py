@@ -1,7 +1,7 @@
 """A table as it arrived: named columns of cells that nothing has interpreted yet."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,6 +58,15 @@ def check_bytes(size: int, settings: Settings) -> None:
         raise TooLarge(f"Unpacked, the body's bytes are {beyond}. Send it in parts.")
 
 
+def check_room(size: int, settings: Settings) -> None:
+    """Refuse what would not fit in memory even with no other request in progress."""
+    if size > settings.max_buffered_bytes:
+        raise TooLarge(
+            f"Reading the body would take about {size:,} bytes of memory, "
+            f"{settings.beyond('max_buffered_bytes')}. Send it in parts."
+        )
+
+
 def named_columns(names: Sequence[str], columns: Sequence[pl.Series]) -> dict[str, Column]:
     names = [name or f"column {place}" for place, name in enumerate(names, 1)]
     for name, count in Counter(names).items():
@@ -83,24 +92,29 @@ def make_table(columns: dict[str, Column], rows: int, settings: Settings) -> Tab
     """Spread each column of lists, `y`, into `y0`, `y1`…, and pack long columns."""
     flat: dict[str, Column] = {}
     for name, column in columns.items():
-        width = _list_width(column)
+        width = list_width(column)
         if width is None:
             flat[name] = column
             continue
         check_size(rows, len(flat) + width, settings)
         for place in range(width):
-            if (spread := f"{name}{place}") in columns or spread in flat:
-                raise Invalid(
-                    f"The list under {shown(name)} fills {shown(spread)}, which is also a column. "
-                    "Send only one of them."
-                )
-            flat[spread] = _element(column, place)
+            flat[spread(name, place, columns, flat)] = element(column, place)
     if rows > SHORT:
-        flat = {name: _packed(column) for name, column in flat.items()}
+        flat = {name: packed(column) for name, column in flat.items()}
     return Table(flat, rows)
 
 
-def _list_width(column: Column) -> int | None:
+def spread(name: str, place: int, *taken: Container[str]) -> str:
+    """The column that this place in a list fills."""
+    if any(f"{name}{place}" in names for names in taken):
+        raise Invalid(
+            f"The list under {shown(name)} fills {shown(f'{name}{place}')}, which is also a "
+            "column. Send only one of them."
+        )
+    return f"{name}{place}"
+
+
+def list_width(column: Column) -> int | None:
     if isinstance(column, list):
         kinds = set(map(type, column))
         if list not in kinds or not kinds <= {list, type(None)}:
@@ -115,7 +129,7 @@ def _list_width(column: Column) -> int | None:
     )
 
 
-def _element(column: Column, place: int) -> Column:
+def element(column: Column, place: int) -> Column:
     if isinstance(column, list):
         return [cell[place] if place < len(cell or ()) else None for cell in column]
     return (
@@ -125,14 +139,14 @@ def _element(column: Column, place: int) -> Column:
     )
 
 
-def _packed(column: Column) -> Column:
+def packed(column: Column) -> Column:
     """A series, if the cells are all of one kind and none loses a digit."""
     if isinstance(column, pl.Series):
         return column
-    kinds = set(map(type, column)) - {type(None)}
+    kinds = (every := set(map(type, column))) - {type(None)}
     if int in kinds and kinds <= {int, float}:
-        widest = max(abs(cell) for cell in column if type(cell) is int)
-        if widest >= (2**53 if float in kinds else 2**63):
+        wholes = column if every == {int} else [cell for cell in column if type(cell) is int]
+        if max(max(wholes), -min(wholes)) >= (2**53 if float in kinds else 2**63):
             return column
         return pl.Series(column, dtype=pl.Float64 if float in kinds else pl.Int64)
     return pl.Series(column) if len(kinds) <= 1 and kinds <= {float, str, bool} else column
@@ -140,10 +154,9 @@ def _packed(column: Column) -> Column:
 
 def as_series(column: Column) -> pl.Series:
     """Any column as a series. Cells of mixed kinds become text."""
-    packed = _packed(column)
-    if isinstance(packed, pl.Series):
-        return packed
-    return pl.Series([as_text(cell) for cell in packed], dtype=pl.String)
+    if isinstance(cells := packed(column), pl.Series):
+        return cells
+    return pl.Series([as_text(cell) for cell in cells], dtype=pl.String)
 
 
 def as_text(cell: Any) -> str | None:
