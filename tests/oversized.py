@@ -7,6 +7,7 @@ import json
 import os
 import re
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -73,17 +74,19 @@ class Case(NamedTuple):
         headers |= {"content-length": self.declared} if self.declared else {}
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
             connection.request(*self.call.split(), self.body, headers)
-            response = connection.getresponse()
-            return response.status, response.read().decode()[:500]
+            sent, response = time.perf_counter(), connection.getresponse()
+            return response.status, response.read().decode()[:500], time.perf_counter() - sent
 
     def refuse(self, client):
-        """Raises unless every copy is refused by name."""
+        """Raises unless every copy is refused by name. Gives the longest wait, once sent."""
         with ThreadPoolExecutor(self.copies) as threads:
-            for status, text in threads.map(self._once, [client.base_url.port] * self.copies):
-                # Copies may crowd each other out before they reach the limit.
-                crowded = self.copies > 1 and status == 503 and "MAX_BUFFERED_BYTES" in text
-                named = status in (413, 422) and re.search(f"ESTIMAND_MAX_({self.limit})", text)
-                assert named or crowded, (self.what, status, text)
+            answers = list(threads.map(self._once, [client.base_url.port] * self.copies))
+        for status, text, _ in answers:
+            # Copies may crowd each other out before they reach the limit.
+            crowded = self.copies > 1 and status == 503 and "MAX_BUFFERED_BYTES" in text
+            named = status in (413, 422) and re.search(f"ESTIMAND_MAX_({self.limit})", text)
+            assert named or crowded, (self.what, status, text)
+        return max(seconds for *_, seconds in answers)
 
 
 def bomb(unit, size, head=b"", tail=b""):
@@ -176,8 +179,8 @@ def specs():
         yield case(f"{count:,} states", "STATES", put, model)
     wide = {"kind": "linear", "transition": np.eye(1000).tolist(), "observation": [[1] * 1000]}
     yield case("a matrix of 1,000 states", "STATES", put, wide)
-    seasons = [{"period": 10**7, "harmonics": 10**6}]
-    yield case("1,000,000 harmonics", "STATES", put, LEVEL | {"seasons": seasons})
+    seasons = [{"period": 10**7, "harmonics": 1000}]
+    yield case("1,000 harmonics", "STATES", put, LEVEL | {"seasons": seasons})
     yield case("1,000,001 particles", "PARTICLES", put, SWARM | {"particles": 1_000_001})
     for count in (1000, 10**6):
         model = SWARM | {"transition": {"x": "x" + "+x" * count}}
@@ -195,7 +198,7 @@ def specs():
     yield case("a long upload", "SECONDS", "POST /v1/sessions/swarm/measurements", rows)
     yield case("a long filter", "SECONDS", "POST /v1/filter", SWARM | {"data": rows})
     yield Case("a long forecast", "SECONDS", "GET /v1/sessions/swarm/forecast?steps=100000")
-    search = {"by": "cv", "over": {"degree": [4000] * 5000}}
+    search = {"by": "cv", "folds": 1000, "over": {"degree": [3000, 4000]}}
     data = [{"x": k, "y": k % 7} for k in range(5000)]
     yield case("a long fit", "SECONDS", fit, line | {"select": search, "data": data})
 

@@ -185,3 +185,9 @@ def test_no_text_or_heading_starts_a_formula(text, kind):
     frame = pl.DataFrame({text: pl.Series([text], dtype=kind)})
     written = pl.read_csv(b"".join(encode(frame, "text/csv", {})), has_header=False)
     assert written.to_series().to_list() == ["'" + text] * 2
+
+
+@pytest.mark.parametrize("text", ["x^2,t,y\n1,1,5\n", 'note, "t", "y"\nx^2, "1", "5"\n'])
+def test_text_that_starts_as_zlib_does_is_still_text(client, text):
+    create(client, LEVEL)
+    assert ok(upload(client, text))["state"]["mean"] == {"y": 5}

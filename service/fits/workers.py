@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from service.errors import Problem, Unavailable
+from service.schemas.fits.plan import BENEFIT_OF_DOUBT
 from service.sessions.budget import Budget, Overdue
 from service.sessions.registry import Sessions
 
@@ -21,8 +22,6 @@ Departure = Callable[[], Awaitable[object]]  # returns when the client has gone
 _BRIEF = 0.1
 # One more worker is kept for work under this many seconds, so that long fits never block it.
 _SHORT = 1.0
-# Estimates are rough, so only work this many times over the limit is refused unseen.
-_BENEFIT_OF_DOUBT = 20
 # A worker yields to the service from its first import on.
 _START = (
     "import os, sys; hasattr(os, 'nice') and os.nice(19); sys.path[:] = sys.argv[2:]; "
@@ -88,7 +87,7 @@ class Workers:
         gone: Departure,
     ) -> Result:
         """Call `work` with the arguments and a budget. `seconds` is an estimate."""
-        budget.afford(seconds / _BENEFIT_OF_DOUBT)
+        budget.afford(seconds / BENEFIT_OF_DOUBT)
         if seconds < _BRIEF:
             async with self._thread:
                 hurried = Budget(self._settings, min(2 * _BRIEF, budget.left))

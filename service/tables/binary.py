@@ -130,6 +130,7 @@ def _reading(kind: str) -> Iterator[None]:
 
 def _table(table: Any, settings: Settings) -> Table:
     check_size(table.num_rows, table.num_columns, settings)
+    table.validate()
     chunks = [column.chunks or [column.combine_chunks()] for column in table.columns]
     # Batches may share a dictionary, which is then checked and converted for each of them.
     check_size(sum(_cells(chunk) for own in chunks for chunk in own), 1, settings)

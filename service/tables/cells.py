@@ -126,10 +126,12 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
     numbers = series.cast(pl.Float64, strict=False)
     if texts and numbers.null_count() > series.null_count():
         numbers = series.str.strip_chars().cast(pl.Float64, strict=False)
-    out[:] = numbers.to_numpy()
+    # Left to `to_numpy`, filling and joining would keep other threads waiting.
+    out[:] = numbers.fill_null(math.nan).rechunk().to_numpy()
     odd = (abs(out) > LARGEST) | (out < least)
     if not series.dtype.is_numeric():
-        odd |= np.isnan(out) & series.is_not_null().to_numpy()
+        known = series.is_in(list(NOT_MEASURED)) if texts and numbers.has_nulls() else False
+        odd |= np.isnan(out) & (series.is_not_null() ^ known).fill_null(False).to_numpy()
     for row, (value, bad) in leftovers(series, np.flatnonzero(odd), rule):
         out[row] = value
         skipped += bad

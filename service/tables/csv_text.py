@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 import polars as pl
 
@@ -103,11 +104,12 @@ def _cells(text: bytes, layout: CsvLayout, padded: bool) -> pl.DataFrame:
                 return cells[:, :count]
         except pl.exceptions.PolarsError:
             pass
-    rows = in_turns(_checked_rows(text, layout), 1 + CELLS_A_TURN // (count + 1))
-    with io.TextIOWrapper(regular := io.BytesIO(), "utf-8", newline="") as lines:
-        csv.writer(lines, delimiter=layout.separator).writerows(rows)
-        lines.flush()
-        return _parsed(regular.getvalue(), layout, 0)[:, :count]
+    rows, regular = _checked_rows(text, layout), io.BytesIO()
+    each = 1 + 2 * CELLS_A_TURN // (count + 1)
+    for some in in_turns(iter(lambda: list(islice(rows, each)), [])):
+        csv.writer(lines := io.StringIO(), delimiter=layout.separator).writerows(some)
+        regular.write(lines.getvalue().encode())
+    return _parsed(regular.getvalue(), layout, 0)[:, :count]
 
 
 def _parsed(text: bytes, layout: CsvLayout, start: int) -> pl.DataFrame:

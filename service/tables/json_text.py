@@ -88,12 +88,12 @@ def outline(text: bytes, settings: Settings) -> Any:
 
     def origin(at: int) -> int:
         part = bisect_right(offsets, at) - 1
-        place = min(starts[part] + at - offsets[part], stops[part])
+        place = starts[part] + at - offsets[part]
         # A fault inside an array, such as a lost quote, upsets all that follows it.
-        for array in arrays[:part]:
+        for array in arrays[: part + (place > stops[part])]:
             for _ in array.pieces():
                 pass
-        return place
+        return starts[part + 1] - 1 if stops[part] < place and part < len(arrays) else place
 
     return _replaced(_parsed(b"".join(parts), text, origin), list, lambda own: arrays[own[0]])
 

@@ -23,6 +23,8 @@ _Values = Annotated[
 ]
 _APPLIES = {"folds": {"cv"}, "fraction": {"holdout"}}
 _APPLIES |= {"seed": {"cv", "holdout"}, "split": {"cv", "holdout"}}
+# Estimates of time are rough, so only work this many times over the limit is refused unseen.
+BENEFIT_OF_DOUBT = 20
 
 
 class Select(Strict):
@@ -88,6 +90,7 @@ def planned(
     check: Check,
 ) -> Plan:
     candidates: list[Candidate] = []
+    seconds = 0.0
     for values in [{}] if select is None else _combinations(select, document, settings):
         check()
         try:
@@ -96,12 +99,19 @@ def planned(
                 spec = parse(reduce(lambda own, pair: _with(own, *pair), values.items(), document))
                 spec = spec.varying(values.keys())
                 spec.check(settings)
+                seconds += spec.seconds(1)
         except Invalid as error:
             # No inputs at all is a subset only where the kind can do without.
             if select and select.over.get("inputs") == "subsets" and not values["inputs"]:
                 continue
             raise (Invalid(f"With {shown(values)}: {error}") if values else error) from None
         candidates.append(Candidate(values, spec))
+        # Merely listing thousands of large candidates takes minutes and gigabytes.
+        if select and seconds > BENEFIT_OF_DOUBT * settings.max_seconds:
+            raise Invalid(
+                f"The computation's seconds would be {settings.beyond('max_seconds')}, even for "
+                "one row. Use fewer terms or candidates."
+            )
     if not candidates:
         raise Invalid("No subset of the inputs makes a fit. Try the spec without select.")
     specs = [spec for _, spec in candidates]
