@@ -145,6 +145,10 @@ def files():
     yield Case("Parquet that repeats a text", size, POST, as_parquet(repeated), PARQUET)
     nothing = pa.ListArray.from_arrays([0, 4 * MIB], pa.nulls(4 * MIB))
     yield Case("Arrow with lists of nothing", cells, POST, as_arrow(nothing, 64), ARROW)
+    bare = pa.table({"y": pa.Array.from_buffers(pa.null(), 2**40, [None])}).select([])
+    with pa.ipc.new_stream(file := io.BytesIO(), bare.schema) as writer:
+        writer.write_table(bare)
+    yield Case("Arrow with rows of nothing", cells, f"POST {S}/predict", file.getvalue(), ARROW)
     flags = pa.ListArray.from_arrays([0, 4 * MIB], pa.nulls(4 * MIB, pa.float64()))
     yield Case("Parquet with lists of nothing", cells, POST, as_parquet(flags, 10), PARQUET)
 

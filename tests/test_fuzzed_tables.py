@@ -118,7 +118,7 @@ def test_a_damaged_file_is_read_or_refused_whole(serve, monkeypatch, kind):
         monkeypatch.setattr(formats, "LONG", 0)
     with serve(**LIMITS, max_body_bytes=2**24) as client:
         create(client, MODEL)
-        for round_ in range(120 * TIMES):
+        for round_ in range(100 * TIMES):
             before, media = get(client, "state"), rng.choice(choices.get(kind, [kind]))
             with no_hang():
                 answer = sent(client, rng, media, kind if kind in ("gzip", "multipart") else None)

@@ -45,9 +45,10 @@ def check_size(rows: int, columns: int, settings: Settings) -> None:
             f"The table has {columns:,} columns, {settings.beyond('max_columns')}. A list under "
             'a key fills columns; for many rows, send {"columns": {"name": [...]}}.'
         )
-    if rows * columns > settings.max_cells:
+    # Rows take room even with no column.
+    if (cells := rows * max(columns, 1)) > settings.max_cells:
         raise TooLarge(
-            f"The table has {rows * columns:,} cells, {settings.beyond('max_cells')}. "
+            f"The table has {cells:,} cells, {settings.beyond('max_cells')}. "
             "Split it into fewer rows a request."
         )
 
