@@ -16,6 +16,7 @@ from service.tables.formats import ARROW, CSV, JSON, NDJSON, PARQUET
 from tests.server import serving
 
 ROWS, RATE, SENSORS, TARGET_MS = 3_000_000, 200, 64, 100
+FLEET_ROWS, DEVICES = 1_000_000, 100_000
 # A quick upload is repeated, so that the percentile rests on enough posts.
 LEAST_SECONDS = 3
 UPLOAD = "/v1/sessions/upload/measurements"
@@ -53,6 +54,8 @@ def loads():
     yield "CSV with ids", UPLOAD, CSV, frame.with_row_index("reading_id").write_csv().encode()
     yield "Arrow", UPLOAD, ARROW, arrow(frame)
     yield "Parquet", UPLOAD, PARQUET, parquet(frame)
+    devices = frame.head(FLEET_ROWS).with_columns(session=pl.row_index() % DEVICES)
+    yield "a fleet's CSV", "/v1/models/m/measurements", CSV, devices.write_csv().encode()
 
 
 async def send(port, method, path, media=JSON, body=b""):
@@ -90,6 +93,7 @@ def measure(folder):
     with serving(folder / "stalls.db") as (_, client):
         for number in range(SENSORS):
             client.put(f"/v1/sessions/s{number}", json=TREND).raise_for_status()
+        client.put("/v1/models/m", json=TREND).raise_for_status()
         for what, *load in loads():
             waits, rounds = [], 0
             while len(waits) < LEAST_SECONDS * RATE:

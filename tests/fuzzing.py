@@ -26,7 +26,8 @@ def no_hang():
 
 def assert_unspoiled(client, name):
     """The session's state is what /v1/filter gives for its stored readings."""
-    path = f"/v1/sessions/{quote(name, safe='')}"
+    # The test client decodes a path twice.
+    path = f"/v1/sessions/{quote(quote(name))}"
 
     def agrees():
         session = ok(client.get(path))

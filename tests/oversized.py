@@ -51,6 +51,8 @@ def capped(store):
     with serving(store, preexec_fn=cap, env=env) as (process, client):
         create(client, LEVEL, timed([1, 2, 3]))
         create(client, SWARM, path="/v1/sessions/swarm")
+        create(client, LEVEL, path="/v1/models/m")
+        create(client, SWARM, path="/v1/models/swarm")
         yield process, client
 
 
@@ -129,6 +131,7 @@ def bodies():
     yield Case("a gzip bomb", size, POST, zeros, CSV)
     yield Case("eight gzip bombs at once", size, POST, zeros, CSV, copies=8)
     yield Case("a gzip bomb of many members", size, POST, gzip.compress(bytes(MIB)) * 4096)
+    yield Case("a gzip bomb for a fleet", size, "POST /v1/models/m/measurements", zeros, CSV)
     yield Case("a gzip bomb as a model", size, f"PUT {S}", zeros)
     yield Case("a gzip bomb as multipart", size, "POST /v1/filter", zeros, FORM)
     yield Case("a gzip bomb as a file", size, "POST /v1/filter", form(level, zeros), FORM)
@@ -181,6 +184,7 @@ def specs():
         yield case(f"{count:,} channels", "STATES", put, LEVEL | {"channels": names})
         model = SWARM | {"states": names, "transition": {name: name for name in names}}
         yield case(f"{count:,} states", "STATES", put, model)
+    yield case("a fleet's 100,000 states", "STATES", "PUT /v1/models/new", model)
     wide = {"kind": "linear", "transition": np.eye(1000).tolist(), "observation": [[1] * 1000]}
     yield case("a matrix of 1,000 states", "STATES", put, wide)
     seasons = [{"period": 10**7, "harmonics": 1000}]
@@ -200,6 +204,8 @@ def specs():
     yield Case("a forecast too large for the cap", "CELLS", f"GET {S}/forecast?steps=10000000")
     rows = timed([1] * 100_000)
     yield case("a long upload", "SECONDS", "POST /v1/sessions/swarm/measurements", rows)
+    fed = [row | {"session": row["t"]} for row in rows]
+    yield case("a long upload to a fleet", "SECONDS", "POST /v1/models/swarm/measurements", fed)
     yield case("a long filter", "SECONDS", "POST /v1/filter", SWARM | {"data": rows})
     yield Case("a long forecast", "SECONDS", "GET /v1/sessions/swarm/forecast?steps=100000")
     search = {"by": "cv", "folds": 1000, "over": {"degree": [3000, 4000]}}

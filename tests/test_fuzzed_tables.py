@@ -14,7 +14,7 @@ import pytest
 
 from service.tables import formats, json_text
 from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON, PARQUET
-from tests.calls import TREND, S, create, get, upload
+from tests.calls import TREND, S, create, get, ok, upload
 from tests.fuzzing import LIMITS, SEED, TIMES, assert_unspoiled, no_hang
 from tests.test_binary_tables import TYPES, written
 
@@ -51,8 +51,8 @@ FILES = {
     JSON: [json.dumps(own).encode() for own in (ROWS, ROWS[:2], ROWS[0], {"columns": COLUMNS})],
     NDJSON: ["\n".join(map(json.dumps, rows)).encode() for rows in (ROWS, ROWS[:2])],
     CSV: [
-        b"t,y\n1,2\n2,3\n",
-        b"y,z0\n1,2\n\n3,4\n",
+        b"t,y,session\n1,2,a\n2,3,b\n",
+        b"y,z1\n1,2\n\n3,4\n",
         lines("t,y,y_std,reading_id\n", "2026-03-{1:02}T05:06:07.5+01:00,{0}.5,1,r{0}\n"),
         lines("\ufeffLog\r\nDate;Time;Y\r\n;;°C\r\n", "{1}.03.2026;5:{0:02};1.00{1},5\r\n"),
         lines('"time (ms)", "y"\n', '"{0}", "{1},000"\n') + b"Total,9\n",
@@ -68,6 +68,7 @@ FILES = {
 }
 QUERIES = [{}, {}, {"bad_values": "skip"}, {"timezone": "Europe/Paris", "date_order": "dmy"}]
 MODEL = TREND | {"channels": ["y", "z0"]}
+FLEET = "/v1/models/m"
 
 
 def damaged(body, rng):
@@ -99,6 +100,8 @@ def sent(client, rng, media, wrapping):
     body, query = rng.choice(FILES[media]), rng.choice(QUERIES)
     if wrapping == "gzip":
         return upload(client, damaged(gzip.compress(body, mtime=0), rng), media, **query)
+    if wrapping is None and rng.random() < 0.2:
+        return upload(client, damaged(body, rng), media, f"{FLEET}/measurements", **query)
     if wrapping is None and rng.random() < 0.6:
         return upload(client, damaged(body, rng), media, **query)
     form = (
@@ -118,6 +121,7 @@ def test_a_damaged_file_is_read_or_refused_whole(serve, monkeypatch, kind):
         monkeypatch.setattr(formats, "LONG", 0)
     with serve(**LIMITS, max_body_bytes=2**24) as client:
         create(client, MODEL)
+        create(client, TREND | {"by": ["z1"]}, path=FLEET)
         for round_ in range(100 * TIMES):
             before, media = get(client, "state"), rng.choice(choices.get(kind, [kind]))
             with no_hang():
@@ -131,5 +135,7 @@ def test_a_damaged_file_is_read_or_refused_whole(serve, monkeypatch, kind):
                 # A session keeps to the form of its first time, which would shut other files out.
                 client.delete(S)
                 create(client, MODEL)
+        for row in ok(client.get(f"{FLEET}/state"))["rows"]:
+            assert_unspoiled(client, row["session"])
     assert statuses[200], statuses
     assert statuses[422], statuses

@@ -15,7 +15,7 @@ from tests.calls import LEVEL, create, get, ok, timed
 from tests.fuzzing import LIMITS, SEED, TIMES, assert_unspoiled, no_hang
 from tests.test_contract import ODD
 
-CASES = 12  # for each operation, of those that the schema allows and again of the others
+CASES = {"GET": 12, "POST": 24, "PUT": 24, "DELETE": 4}  # for each operation
 NEEDED = {"above": 2, "horizon": "20"}
 
 
@@ -34,7 +34,7 @@ def places(value):
 
 def mutated(valid, generated, rng):
     """A valid body, with a few values replaced by odd or generated ones."""
-    body, grafts = copy.deepcopy(valid), generated if isinstance(generated, dict) else {}
+    body, grafts = copy.deepcopy((valid, generated if isinstance(generated, dict) else {}))
     if grafts.get("kind") == body.get("kind") and grafts:
         body |= dict(rng.sample(list(grafts.items()), min(len(grafts), 2)))
     for _ in range(rng.choice([0, 1, 1, 2])):
@@ -63,22 +63,25 @@ class Service:
         self.client.delete(path)
         body = self.stored[collection][name]
         assert self.client.put(path, json=body, params={"replace": True}).is_success
-        if collection == "sessions":
+        if collection in ("sessions", "models"):
             columns = [*body.get("channels", body.get("observation", ["lat", "lon"]))]
             columns += [
                 *body.get("inputs", []),
                 *body.get("emissions", []),
                 body.get("target", "y"),
             ]
-            self.rows[name] = dict.fromkeys([c for c in columns if isinstance(c, str)], 1)
-        if f"/v1/{collection}/{{name}}/measurements" in self.paths:
-            rows = [{"t": t, "session": "ab"[t % 2], **self.rows[name]} for t in range(12)]
+            self.rows[collection, name] = dict.fromkeys(
+                [c for c in columns if isinstance(c, str)], 1
+            )
+            rows = [
+                {"t": t, "session": "ab"[t % 2], **self.rows[collection, name]} for t in range(12)
+            ]
             self.client.post(f"{path}/measurements", json=rows, params={"bad_values": "skip"})
 
-    def body(self, case, name, rng):
+    def body(self, case, collection, name, rng):
         valid = examples(self.paths[case.path][case.method.lower()])
         if case.path.endswith("/measurements") or case.path.endswith("sessions/{name}/predict"):
-            valid = {name: {"t": rng.randrange(30), "session": "a", **self.rows[name]}}
+            valid = {name: {"t": rng.randrange(30), "session": "a", **self.rows[collection, name]}}
         kind = case.body.get("kind") if isinstance(case.body, dict) else None
         alike = [own for own in valid.values() if own.get("kind") == kind] or list(valid.values())
         return mutated(rng.choice(alike), case.body, rng) if alike else None
@@ -97,7 +100,7 @@ class Service:
             query |= {"replace": True} if case.method == "PUT" else {}
         options = {"content": b""}
         if case.method in ("POST", "PUT") and (name or "{" not in case.path) and rng.random() < 0.8:
-            options = {"content": json.dumps(self.body(case, name, rng)), "media": JSON}
+            options = {"content": json.dumps(self.body(case, collection, name, rng)), "media": JSON}
         elif case.media_type == JSON:
             options = {"content": json.dumps(case.body, default=repr), "media": JSON}
         elif case.media_type and isinstance(request.get("data"), str | bytes):
@@ -118,6 +121,9 @@ class Service:
         if name and answer.is_success and case.method != "GET":
             if collection == "sessions" and self.client.get(f"/v1/sessions/{name}").is_success:
                 assert_unspoiled(self.client, name)
+            if collection == "models" and case.method == "POST":
+                for row in ok(self.client.get(f"/v1/models/{name}/state"))["rows"]:
+                    assert_unspoiled(self.client, row["session"])
             if case.method != "POST":
                 self.restore(collection, name)
 
@@ -152,7 +158,7 @@ def generated(operation):
 
     @seed(SEED)
     @settings(
-        max_examples=2 * CASES * TIMES,
+        max_examples=CASES[operation.method.upper()] * TIMES,
         phases=[Phase.generate],
         database=None,
         deadline=None,

@@ -143,7 +143,7 @@ def _identifier(cell: Any) -> str | None:
         return None
     if isinstance(cell, str):
         return cell[1:] if _GUARDED.match(cell) else cell
-    return as_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return as_text(cell)
 
 
 def read_identifiers(column: Column) -> NDArray[np.object_]:

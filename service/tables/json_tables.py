@@ -197,6 +197,6 @@ def _texts(cells: list[Any]) -> pl.Series:
 
 
 def _text(cell: Any) -> str:
-    # As an identifier, 7.0 is 7.
+    """As `as_text`, but infinity stays apart from null."""
     whole = type(cell) is float and cell.is_integer()
     return str(int(cell)) if whole else pydantic_core.to_json(cell).decode()

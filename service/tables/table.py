@@ -163,6 +163,9 @@ def as_series(column: Column) -> pl.Series:
 def as_text(cell: Any) -> str | None:
     if cell is None or isinstance(cell, str):
         return cell
+    # As an identifier or a session's name, 7.0 is 7.
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
     try:
         return orjson.dumps(cell, default=str).decode()
     except TypeError:
