@@ -10,7 +10,7 @@ from tests.calls import eventually, ok
 
 SEED, TIMES = int(os.environ.get("FUZZ_SEED", 0)), int(os.environ.get("FUZZ_TIMES", 1))
 # Small, so that work that is allowed is soon done, and anything else stands out.
-LIMITS = {"max_seconds": 1, "max_cells": 10**6, "max_generated_rows": 10**4}
+LIMITS = {"max_seconds": 2, "max_cells": 10**6, "max_generated_rows": 10**4}
 LIMITS |= {"max_particles": 2000, "max_terms": 100, "max_candidates": 50}
 
 

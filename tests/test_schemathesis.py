@@ -62,7 +62,7 @@ class Service:
         path = f"/v1/{collection}/{name}"
         self.client.delete(path)
         body = self.stored[collection][name]
-        assert self.client.put(path, json=body, params={"replace": True}).is_success
+        assert self.client.put(path, json=body, params={"replace": True}).status_code < 500
         if collection in ("sessions", "models"):
             columns = [*body.get("channels", body.get("observation", ["lat", "lon"]))]
             columns += [

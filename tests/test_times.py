@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 from service.errors import Invalid
+from service.tables import pacing
 from service.tables.times import read_times
 from tests.calls import LEVEL, S, column, create, get, ok, post, refused, upload
 
@@ -127,3 +128,18 @@ def test_query_times_take_an_unescaped_plus(client):
     create(client, LEVEL, {"t": "2026-01-01", "y": 1})
     assert ok(client.get(f"{S}/state?at=2026-01-02T05:00:00+02:00"))["t"] == "2026-01-02T03:00:00Z"
     assert "later than" in refused(client.get(f"{S}/history?from=now&to=now-1h"))
+
+
+@pytest.mark.parametrize("form", ["{}.5", "2026-03-{:02}T05:06:07Z", "{}/03/2026 5:06 pm"])
+def test_a_column_reads_the_same_in_slices(client, monkeypatch, form):
+    rows = (
+        [",,"] * 5
+        + [f"{form.format(k)},1," for k in range(1, 20)]
+        + [",,"] * 9
+        + [f"{form.format(25)},2,"]
+    )
+    text = "\n".join(["t,y,note", *rows])
+    create(client, LEVEL)
+    ok(upload(client, text))
+    monkeypatch.setattr(pacing, "_ROWS_A_SLICE", 4)
+    assert ok(upload(client, text))["duplicates"] == 20

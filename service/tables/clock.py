@@ -59,7 +59,9 @@ def read_clock(
     unit = UNITS[precision or "s"]
     try:
         times, dates = read_times(cells, heading, unit, zone)
-    except Misspelled:
+    except Misspelled as error:
+        # Its frames hold the first attempt's copies of the column.
+        error.__traceback__ = error.__context__ = None
         texts = cells if isinstance(cells, list) else plain(cells).cast(str)
         respelled = iso_dates(texts, heading, options.date_order or _stated_order(stated))
         times, dates = read_times(respelled, heading, unit, zone)

@@ -13,6 +13,7 @@ import polars as pl
 
 from service.errors import Invalid
 from service.tables.cells import bad_cell
+from service.tables.pacing import in_turns, slices
 from service.tables.table import Column
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -90,7 +91,7 @@ def _day_rule(
     orders = [order] if order else list(ORDERS)
     if not order and days and re.search(_MONTH, days[0].lower()):
         orders = ["dmy"]  # as spreadsheets write 04-Mar-26
-    for day in days:
+    for day in in_turns(days, 32):
         if not (fitting := [each for each in orders if _iso_day(each, day)]):
             fits = f" in the order {' or '.join(orders)}" if len(orders) < 3 else ""
             raise refusal(day, f"is not a date{fits}. Correct it, or check ?date_order=")
@@ -122,6 +123,22 @@ def iso_dates(column: Column, heading: str, order: str | None) -> Column:
 
 
 def _iso_series(texts: pl.Series, heading: str, order: str | None) -> pl.Series:
+    days, clocks = zip(*map(_days_and_clocks, slices(texts)), strict=True)
+    every = pl.concat(days)
+
+    def refusal(day: str, reason: str) -> Invalid:
+        return bad_cell(row := every.index_of(day) or 0, heading, texts[row], reason)
+
+    distinct = pl.concat(own.drop_nulls().unique(maintain_order=True) for own in days)
+    iso_day = _day_rule(distinct.unique(maintain_order=True).to_list(), order, refusal)
+    return pl.concat(
+        pl.select(pl.coalesce(pl.concat_str(_mapped(day, iso_day), clock), text)).to_series()
+        for day, clock, text in zip(days, clocks, slices(texts), strict=True)
+    ).alias("")
+
+
+def _days_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each cell's day as it is written, and the rest of it respelled."""
     groups = pl.first().str.strip_chars().str.extract_groups(_WRITTEN.pattern).struct.unnest()
     query = (
         texts.to_frame("text")
@@ -135,14 +152,11 @@ def _iso_series(texts: pl.Series, heading: str, order: str | None) -> pl.Series:
         )
     )
     days, hours, rest, zones = query.collect(engine="streaming").get_columns()
+    clocks = pl.concat_str(_mapped(hours, _iso_hour), rest, _mapped(zones, iso_offset))
+    return days, pl.select(clocks).to_series()
 
-    def refusal(day: str, reason: str) -> Invalid:
-        return bad_cell(row := days.index_of(day) or 0, heading, texts[row], reason)
 
-    def mapped(parts: pl.Series, rule: Callable[[str], str | None]) -> pl.Series:
-        old = parts.drop_nulls().unique()
-        return parts.replace_strict(old, pl.Series(map(rule, old), dtype=pl.String), default=None)
-
-    iso_day = _day_rule(days.drop_nulls().unique(maintain_order=True).to_list(), order, refusal)
-    parts = mapped(days, iso_day), mapped(hours, _iso_hour), rest, mapped(zones, iso_offset)
-    return pl.select(pl.coalesce(pl.concat_str(parts), texts)).to_series().alias("")
+def _mapped(parts: pl.Series, rule: Callable[[str], str | None]) -> pl.Series:
+    old = parts.drop_nulls().unique()
+    new = pl.Series(map(rule, in_turns(old, 64)), dtype=pl.String)
+    return parts.replace_strict(old, new, default=None)

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
+import polars as pl
 
 Item = TypeVar("Item")
 # Python gets through this many cells in a fraction of a millisecond.
 CELLS_A_TURN = 512
 _BYTES_A_TURN = 2**18
+_ROWS_A_SLICE = 2**19
 
 
 def in_turns(items: Iterable[Item], each: int = 1) -> Iterator[Item]:
@@ -22,6 +24,11 @@ def in_turns(items: Iterable[Item], each: int = 1) -> Iterator[Item]:
         if count and not count % each:
             time.sleep(0)
         yield item
+
+
+def slices(series: pl.Series) -> Iterator[pl.Series]:
+    """At least one. Each step on text makes a copy, which for a slice stays small."""
+    return (series.slice(k, _ROWS_A_SLICE) for k in range(0, len(series) or 1, _ROWS_A_SLICE))
 
 
 def count_byte(text: bytes, byte: bytes, start: int = 0, stop: int | None = None) -> int:

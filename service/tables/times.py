@@ -20,6 +20,7 @@ from estimators.filters.protocol import NEVER
 from service.errors import Invalid
 from service.readings import DAY, LATEST, SECOND
 from service.tables.cells import NUMBER, bad_cell, is_blank, leftovers, only_where, plain
+from service.tables.pacing import slices
 from service.tables.repeated_hour import settle_repeats
 from service.tables.table import Column
 
@@ -136,13 +137,17 @@ def _in_bulk(series: pl.Series, unit: int, zone: tzinfo | None) -> tuple[pl.Seri
         return _from_datetimes(series, zone), True
     series = plain(series)
     if series.dtype == pl.String:
-        series = series.str.strip_chars()
-        series = only_where(series != "", series)
-        if _first_date(series):
-            return _from_texts(series, zone), True
-    elif not series.dtype.is_numeric():
+        parts, dates = [], None
+        for part in slices(series):
+            texts = part.str.strip_chars()
+            texts = only_where(texts != "", texts)
+            if dates is None and texts.null_count() < len(texts):
+                dates = _first_date(texts) is not None
+            parts.append(_from_texts(texts, zone) if dates else _from_counts(texts, unit))
+        return pl.concat(parts, rechunk=True), bool(dates)
+    if not series.dtype.is_numeric():
         return series.clear(len(series)).cast(pl.Int64), False
-    return _from_counts(series, unit), False
+    return pl.concat((_from_counts(part, unit) for part in slices(series)), rechunk=True), False
 
 
 def _within(series: pl.Series, limit: int) -> pl.Series:
@@ -184,7 +189,7 @@ def _from_texts(texts: pl.Series, zone: tzinfo | None) -> pl.Series:
         found.append(
             _from_datetimes(parsed, zone) if offset is None else parsed.to_physical() - offset
         )
-    return pl.select(pl.coalesce(found)).to_series()
+    return pl.select(pl.coalesce(found or [texts.clear(len(texts)).cast(pl.Int64)])).to_series()
 
 
 def _spelling(date: re.Match[str]) -> tuple[str, str, int | None]:
