@@ -51,6 +51,8 @@ def loads():
     gaps = frame.with_columns(y=pl.when(pl.col("y") > 20).then("y"))
     quoted = gaps.write_csv(null_value="unavailable", quote_style="always").replace(",", ", ")
     yield "padded CSV with gaps", UPLOAD, CSV, quoted.encode()
+    dated = frame.with_columns(pl.from_epoch(pl.col("t").cast(int)).dt.to_string("%d.%m.%Y %T"))
+    yield "German CSV", UPLOAD, CSV, dated.write_csv(separator=";", decimal_comma=True).encode()
     yield "CSV with ids", UPLOAD, CSV, frame.with_row_index("reading_id").write_csv().encode()
     yield "Arrow", UPLOAD, ARROW, arrow(frame)
     yield "Parquet", UPLOAD, PARQUET, parquet(frame)

@@ -49,7 +49,8 @@ class Settings(BaseSettings):
     max_seconds: PositiveFloat = 120
     max_workers: PositiveInt = os.cpu_count() or 1
     max_requests: PositiveInt = 2048
-    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 2)
+    # NumPy, Polars and Arrow each keep freed memory for their own use, so the share is small.
+    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 4)
 
     def beyond(self, limit: str) -> str:
         """The end of a sentence that names a limit."""

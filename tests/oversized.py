@@ -166,8 +166,8 @@ def just_under():
     yield Case("511 MiB of Arrow", room, POST, as_arrow(np.zeros(MIB), 63), ARROW)
     yield Case("60 MiB of short CSV rows", room, POST, bomb(b"1\n", 60 * MIB, b"y\n"), CSV)
     yield Case("60 MiB of empty NDJSON rows", room, POST, bomb(b"{}\n", 60 * MIB), NDJSON)
-    spaces = bomb(b" ", 300 * MIB, b"[", b"]")
-    yield Case("300 MiB of spaces, four at once", room, POST, spaces, copies=4)
+    spaces = bomb(b" ", 160 * MIB, b"[", b"]")
+    yield Case("160 MiB of spaces, four at once", room, POST, spaces, copies=4)
     yield Case("30,000,000 rows of Parquet", room, POST, as_parquet(np.zeros(MIB), 30), PARQUET)
 
 

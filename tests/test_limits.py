@@ -85,4 +85,4 @@ def test_default_limits_follow_a_containers_memory(tmp_path, monkeypatch, file):
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).write_text(f"{2**30}\n")
-    assert (Settings().max_buffered_bytes, Settings().max_cells) == (2**29, 2**24)
+    assert (Settings().max_buffered_bytes, Settings().max_cells) == (2**28, 2**24)
