@@ -13,7 +13,7 @@ from service.settings import Settings
 from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
-PARTS += ["fits", "nist", "learners"]
+PARTS += ["fits", "nist", "learners", "limits", "stalls"]
 PARTS += ["posteriors", "decisions", "classifiers", "fleets", "soak"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
 PACKAGES += " scikit-learn lmfit emcee jax fastapi uvicorn"
