@@ -57,7 +57,8 @@ def loads():
     yield "Arrow", UPLOAD, ARROW, arrow(frame)
     yield "Parquet", UPLOAD, PARQUET, parquet(frame)
     devices = frame.head(FLEET_ROWS).with_columns(session=pl.row_index() % DEVICES)
-    yield "a fleet's CSV", "/v1/models/m/measurements", CSV, devices.write_csv().encode()
+    for what in ("a fleet's CSV", "its retry"):
+        yield what, "/v1/models/m{}/measurements", CSV, devices.write_csv().encode()
 
 
 async def send(port, method, path, media=JSON, body=b""):
@@ -95,12 +96,13 @@ def measure(folder):
     with serving(folder / "stalls.db") as (_, client):
         for number in range(SENSORS):
             client.put(f"/v1/sessions/s{number}", json=TREND).raise_for_status()
-        client.put("/v1/models/m", json=TREND).raise_for_status()
-        for what, *load in loads():
+        for what, path, *load in loads():
             waits, rounds = [], 0
             while len(waits) < LEAST_SECONDS * RATE:
                 client.put("/v1/sessions/upload", json=TREND).raise_for_status()
-                waits += asyncio.run(waits_during(client.base_url.port, *load))
+                client.put(f"/v1/models/m{rounds}", json=TREND).raise_for_status()
+                port = client.base_url.port
+                waits += asyncio.run(waits_during(port, path.format(rounds), *load))
                 client.delete("/v1/sessions/upload").raise_for_status()
                 rounds += 1
             p99, worst = np.percentile(waits, [99, 100]) * 1e3
