@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from service.memory import usable_memory
+
 
 def place_of(store: object) -> object:
     """A store's file, or its database's URL, which may hold a password."""
@@ -46,11 +48,12 @@ class Settings(BaseSettings):
     max_candidates: PositiveInt = 10_000
     max_columns: PositiveInt = 4096
     max_generated_rows: PositiveInt = 10_000_000
-    max_cells: PositiveInt = 200_000_000
+    max_cells: PositiveInt = Field(default_factory=lambda: min(200_000_000, usable_memory() // 64))
     max_seconds: PositiveFloat = 120
     max_workers: PositiveInt = os.cpu_count() or 1
     max_requests: PositiveInt = 2048
-    max_buffered_bytes: PositiveInt = 2 * 2**30
+    # NumPy, Polars and Arrow each keep freed memory for their own use, so the share is small.
+    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 4)
 
     def beyond(self, limit: str) -> str:
         """The end of a sentence that names a limit."""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from estimators.arrays import Floats, Ints
 from service.errors import Invalid, shown
+from service.tables.pacing import CELLS_A_TURN, in_turns
 from service.tables.table import Column, as_text
 
 NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
@@ -46,8 +47,8 @@ def leftovers(
 ) -> Iterator[tuple[int, Result]]:
     """Apply a rule to the cells at these rows, once for each distinct text."""
     known: dict[str, Result] = {}
-    for start in range(0, len(rows), 4096):
-        some = rows[start : start + 4096]
+    for start in in_turns(range(0, len(rows), CELLS_A_TURN)):
+        some = rows[start : start + CELLS_A_TURN]
         for row, cell in zip(some.tolist(), series.gather(some).to_list(), strict=True):
             if not isinstance(cell, str):
                 yield row, rule(row, cell)
@@ -66,7 +67,7 @@ def plain(series: pl.Series) -> pl.Series:
     """The series as text, if it is neither numbers nor a kind that Python takes as it is."""
     kind = series.dtype
     if kind.is_nested():
-        return pl.Series(["[…]" if present else None for present in series.is_not_null()])
+        return pl.select(pl.when(series.is_not_null()).then(pl.lit("[…]"))).to_series().alias("")
     if isinstance(kind, pl.Duration):
         return series.to_physical() / _PER_SECOND[kind.time_unit]
     if kind in (pl.Date, pl.Datetime):
@@ -125,10 +126,12 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
     numbers = series.cast(pl.Float64, strict=False)
     if texts and numbers.null_count() > series.null_count():
         numbers = series.str.strip_chars().cast(pl.Float64, strict=False)
-    out[:] = numbers.to_numpy()
+    # Left to `to_numpy`, filling and joining would keep other threads waiting.
+    out[:] = numbers.fill_null(math.nan).rechunk().to_numpy()
     odd = (abs(out) > LARGEST) | (out < least)
     if not series.dtype.is_numeric():
-        odd |= np.isnan(out) & series.is_not_null().to_numpy()
+        known = series.is_in(list(NOT_MEASURED)) if texts and numbers.has_nulls() else False
+        odd |= np.isnan(out) & (series.is_not_null() ^ known).fill_null(False).to_numpy()
     for row, (value, bad) in leftovers(series, np.flatnonzero(odd), rule):
         out[row] = value
         skipped += bad
@@ -140,10 +143,15 @@ def _identifier(cell: Any) -> str | None:
         return None
     if isinstance(cell, str):
         return cell[1:] if _GUARDED.match(cell) else cell
-    return as_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return as_text(cell)
 
 
 def read_identifiers(column: Column) -> NDArray[np.object_]:
     """As text, so that 7 in JSON and 7 in CSV are the same reading."""
-    cells = column if isinstance(column, list) else plain(column).to_list()
-    return np.array([_identifier(cell) for cell in cells], dtype=object)
+    if isinstance(column, list):
+        return np.array([_identifier(cell) for cell in column], dtype=object)
+    series, identifiers = plain(column), np.empty(len(column), object)
+    for start in in_turns(range(0, len(series), CELLS_A_TURN)):
+        cells = series.slice(start, CELLS_A_TURN).to_list()
+        identifiers[start : start + CELLS_A_TURN] = [_identifier(cell) for cell in cells]
+    return identifiers
