@@ -22,6 +22,13 @@ def session_names(model: str, columns: Sequence[pl.Series]) -> pl.Series:
     return names
 
 
+def meant_names(model: str, given: Sequence[str]) -> list[str] | None:
+    """All that these may mean, as full names or as values. None if none is given."""
+    values = [text for text in given if not text.startswith(f"{model}:")]
+    encoded = (value.translate(str.maketrans(_ESCAPES)) for value in values)
+    return sorted({*given, *(f"{model}:{own}" for own in (*values, *encoded))}) or None
+
+
 def named_rows(fleet: Fleet, intake: Intake) -> tuple[pl.Series, list[str]]:
     """Each row's session, and the columns that nothing has used."""
     keys = next(

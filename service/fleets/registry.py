@@ -1,8 +1,8 @@
 """Storing models, feeding their fleets, and reading every session's state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
@@ -12,6 +12,7 @@ from service.fleets.fleet import SESSION, Batch, Delivery, Fleet, missing_model
 from service.fleets.names import named_rows
 from service.fleets.states import AGE, States, read_states
 from service.fleets.tending import Tending
+from service.fleets.walking import Walk
 from service.schemas.fleets import FleetKeys
 from service.schemas.models import validated
 from service.schemas.values import check_distinct
@@ -23,9 +24,10 @@ from service.sessions.engine import Engine
 from service.sessions.posting import Post
 from service.sessions.registry import Sessions
 from service.store.records import FleetReceipt, ModelWrite, StoredModel
-from service.store.view import View
+from service.store.view import Among, View
 from service.tally import Counts
 
+AnyWalk = TypeVar("AnyWalk", bound=Walk)
 _BUILT = 256  # models that stay in memory
 
 
@@ -171,13 +173,35 @@ class Fleets:
         await self._tending.teach(fed.due)
         return Fed(fed.counts, fed.refused, answer)
 
-    async def states(self, fleet: Fleet, after: str = "", limit: int | None = None) -> States:
-        """Of the sessions after a name."""
+    async def states(
+        self,
+        fleet: Fleet,
+        after: str = "",
+        limit: int | None = None,
+        only: Sequence[str] | None = None,
+    ) -> States:
+        """Of the sessions after a name, or `only` of those among them with these names."""
         sessions, budget = self._sessions, Budget(self._sessions.settings)
-        reading = partial(read_states, fleet, after, limit, sessions.engines)
+        reading = partial(
+            read_states, fleet, Among(fleet.stored.id, after, only), limit, sessions.engines
+        )
         while (found := await sessions.consult(reading)).behind:
             await self._tending.catch_up(found.behind, budget)
         return found
+
+    async def walk(self, fleet: Fleet, start: Callable[[Fleet], AnyWalk]) -> AnyWalk:
+        """Take a walk to its end. It starts again if the model is replaced on the way."""
+        walk = start(fleet)
+
+        def advancing(view: View, _: Budget) -> list[str]:
+            nonlocal walk
+            if (newest := walk.fleet.as_in(view)) is not walk.fleet:
+                walk = start(newest)
+            return walk.advance(view)
+
+        while not walk.done:
+            await self._tending.catch_up(await self._sessions.consult(advancing), walk.budget)
+        return walk
 
 
 def _answer(

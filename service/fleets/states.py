@@ -5,23 +5,31 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from estimators.arrays import Ints
+from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import NEVER
 from service.fleets.fleet import SESSION, Fleet
 from service.readings import SECOND
+from service.schemas.spec import LIKELIEST
 from service.sessions import heads
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, grid_headings
 from service.sessions.engine import Engines
 from service.sessions.heads import DATES, ESTIMATE, ID, LAST_MEASURED, TAG, TIME, VERSION
 from service.store.records import Entry
-from service.store.view import View
+from service.store.view import Among, View
 from service.tables.times import time_series
 
 AGE = "age"
 _BYTES_A_FETCH = 2**22
 _COLUMN = (np.ndarray, pl.Series)
 _KEPT = [ID, VERSION, DATES, TIME, LAST_MEASURED]
+
+
+def time_column(times: Ints, dates: bool) -> pl.Series:
+    """`NEVER` becomes null."""
+    empty = times == NEVER
+    column = time_series(np.where(empty, 0, times), dates)
+    return column.scatter(np.flatnonzero(empty), None) if empty.any() else column
 
 
 class States(NamedTuple):
@@ -40,21 +48,26 @@ class States(NamedTuple):
     def at(self, places: Ints) -> "States":
         return States._make(own[places] if isinstance(own, _COLUMN) else own for own in self)
 
+    def followed_by(self, other: "States") -> "States":
+        arrays = (np.concatenate(pair) for pair in zip(self[2:-1], other[2:-1], strict=True))
+        return States._make((other.fleet, pl.concat([self.names, other.names]), *arrays, []))
+
+    def ages(self, now: int) -> Floats:
+        return np.where(self.measured == NEVER, np.nan, (now - self.measured) / SECOND)
+
     def frame(self, now: int) -> pl.DataFrame:
         """Times are dates, unless every session with readings counts in seconds."""
         names, numbers = self.fleet.engine.names, self.numbers.view(np.float64)
-        end, empty = 2 * len(names.states), self.times == NEVER
-        times = time_series(np.where(empty, 0, self.times), bool(self.dates.max(initial=-1)))
-        times = times.scatter(np.flatnonzero(empty), None) if empty.any() else times
-        ages = np.where(self.measured == NEVER, np.nan, (now - self.measured) / SECOND)
+        end = 2 * len(names.states)
+        times = time_column(self.times, bool(self.dates.max(initial=-1)))
         run = Run.of_states(names, times, numbers[:, :end:2], numbers[:, 1:end:2], numbers[:, end:])
         t, *rest = run.grid().get_columns()
-        age = pl.Series(AGE, ages, nan_to_null=True)
+        age = pl.Series(AGE, self.ages(now), nan_to_null=True)
         return pl.DataFrame([self.names.alias(SESSION), t, age, *rest])
 
 
 def read_states(
-    fleet: Fleet, after: str, limit: int | None, engines: Engines, view: View, budget: Budget
+    fleet: Fleet, among: Among, limit: int | None, engines: Engines, view: View, budget: Budget
 ) -> States:
     fleet = fleet.as_in(view)
     width, left = heads.fixed_words(fleet.engine), limit or 2**62
@@ -62,7 +75,7 @@ def read_states(
     names, pages, behind = [], [], list[str]()
     while True:
         asked = min(size, left)
-        own, stored = view.member_heads(fleet.stored.id, after, asked, fleet.tag, 8 * width)
+        own, stored = view.member_heads(among, asked, fleet.tag, 8 * width)
         words = np.frombuffer(stored, np.int64).reshape(len(own), width)
         if len(odd := np.flatnonzero(words[:, TAG] == 0)):
             words = words.copy()
@@ -78,7 +91,7 @@ def read_states(
         left -= len(own)
         if len(own) < asked or not left:
             break
-        after = own[-1]
+        among = among._replace(after=own[-1])
     table = np.concatenate(pages)
     ids, versions, dates, times, measured = table[:, : len(_KEPT)].T
     numbers = np.ascontiguousarray(table[:, len(_KEPT) :])
@@ -87,7 +100,13 @@ def read_states(
 
 def _translated(head: Ints, entry: Entry, fleet: Fleet, engines: Engines) -> Ints:
     """The head of a session that kept an earlier model, with whichever columns the two share."""
-    own = grid_headings(engines.stored(entry.session.model).names)[1:]
-    found = dict(zip(own, head[ESTIMATE:].view(np.float64).tolist(), strict=False))
+    own, classes = engines.stored(entry.session.model).names, fleet.engine.names.classes
+    cells = head[ESTIMATE:].view(np.float64).tolist()
+    found = dict(zip(grid_headings(own)[1:], cells, strict=False))
+    # The likeliest class is kept as its place, which the other model may give to another.
+    if LIKELIEST in own.extras:
+        place = found.pop(LIKELIEST)
+        if LIKELIEST in fleet.engine.names.extras and (name := own.classes[int(place)]) in classes:
+            found[LIKELIEST] = classes.index(name)
     numbers = np.array([found.get(name, np.nan) for name in grid_headings(fleet.engine.names)[1:]])
     return np.append(head[:ESTIMATE], numbers.view(np.int64))

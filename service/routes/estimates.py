@@ -50,11 +50,8 @@ async def get_history(
     """The estimate at each stored row, beside what was measured and expected; or on a grid."""
     media = wanted_media(request, query)
     window = window_of(query, media, time.time_ns())
-    if query.max_points is not None:
-        window = window._replace(limit=None)
-    work = past.history if query.every is None else past.grid
     page = await sessions_of(request).read(
-        name, lambda source, *at: work(source, window, query, *at)
+        name, lambda source, *at: past.history(source, window, query, *at)
     )
     return await page_reply(request, page, window, media)
 

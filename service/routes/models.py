@@ -1,31 +1,24 @@
-"""Stored models, and feeding and reading their fleets."""
+"""Stored models, and feeding their fleets."""
 
-import time
 from typing import Annotated
 
-import numpy as np
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from service.fleets.fleet import Fleet
-from service.routes.bodies import sessions_of
 from service.routes.reference import IDEMPOTENCY_KEY, STORED_MODEL_BODY, answers, table_body
 from service.routes.replies import (
     Name,
     catalogue_reply,
     fleets_of,
     json_reply,
-    next_url,
     read_model,
     read_post,
-    table_reply,
-    wanted_media,
 )
 from service.schemas.answers import Rows
 from service.schemas.fleets import FleetPosted, Stored
 from service.schemas.queries import ListQuery, NoQuery, PutQuery, TableQuery
 from service.store.view import View
-from service.tables.formats import JSON
 
 router = APIRouter(prefix="/v1/models", tags=["Fleets"])
 
@@ -81,19 +74,3 @@ async def post_fleet_measurements(
     The value is from the columns that the model's `by` lists, or else from `session`.
     """
     return json_reply(await fleets_of(request).post(name, await read_post(request, query)))
-
-
-@router.get("/{name}/state", responses=answers(Rows, tables=True))
-async def get_fleet_state(
-    request: Request, name: Name, query: Annotated[ListQuery, Query()]
-) -> Response:
-    """A row for each session, by name: `session`, `t`, `age`, `<state>` and `<state>_std`."""
-    fleets, media = fleets_of(request), wanted_media(request, query)
-    limit = query.limit if media == JSON else None
-    states = await fleets.states(await fleets.named(name), query.after, limit and limit + 1)
-    following = None
-    if limit and len(states.names) > limit:
-        states = states.at(np.arange(limit))
-        following = next_url(request, {"after": states.names[-1]})
-    frame = await sessions_of(request).compute(states.frame, time.time_ns())
-    return await table_reply(request, frame, media, {"next": following})

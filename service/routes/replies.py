@@ -1,7 +1,7 @@
 """What every route shares: the session's name, the registry, and the forms of an answer."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
@@ -85,9 +85,13 @@ def _preferred(accept: str) -> str:
 
 
 async def table_reply(
-    request: Request, frame: pl.DataFrame, media: str, around: Mapping[str, Any]
+    request: Request,
+    frame: pl.DataFrame,
+    media: str,
+    around: Mapping[str, Any],
+    times: Sequence[str] = (),
 ) -> Response:
-    pieces = encode(frame, media, around)
+    pieces = encode(frame, media, around, times)
     if frame.height * frame.width > _STREAMED_CELLS:
         return StreamingResponse(pieces, media_type=media)
     return Response(await sessions_of(request).compute(b"".join, pieces), media_type=media)
@@ -103,8 +107,10 @@ async def results_reply(request: Request, results: Results, media: str) -> Respo
     return await table_reply(request, frame, media, results.around)
 
 
-def next_url(request: Request, changes: Mapping[str, str]) -> str:
-    query = urlencode({**request.query_params, **changes})
+def next_url(request: Request, changes: Mapping[str, str | None]) -> str:
+    """None leaves a parameter out."""
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] not in changes]
+    query = urlencode(kept + [(key, text) for key, text in changes.items() if text is not None])
     return f"{request.url.scheme}://{request.url.netloc}{quote(request.scope['path'])}?{query}"
 
 

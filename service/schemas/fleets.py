@@ -1,10 +1,11 @@
-"""What a stored model adds to a model, and the answers of its routes."""
+"""What a stored model adds to a model, and the queries and answers of its routes."""
 
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from service.schemas.presets import LEVEL
+from service.schemas.queries import CrossingQuery, ForecastQuery, HistoryQuery, ListQuery
 from service.schemas.values import Columns, Strict
 
 
@@ -12,6 +13,34 @@ class FleetKeys(Strict):
     by: Columns = Field(
         [], description="The columns, or line-protocol tags, whose values name a session."
     )
+
+
+class MembersQuery(Strict):
+    session: list[str] = Field(
+        [], description="Only this session, by its full name or its value. Repeatable."
+    )
+
+
+class FleetQuery(ListQuery, MembersQuery):
+    pass
+
+
+class FleetHistoryQuery(HistoryQuery, FleetQuery):
+    resume: str | None = Field(
+        None, description="Start with the rows that `after` has from this time on. `next` sets it."
+    )
+
+
+class FleetForecastQuery(ForecastQuery, FleetQuery):
+    pass
+
+
+class FleetCrossingQuery(CrossingQuery, FleetQuery):
+    pass
+
+
+class FleetEventsQuery(MembersQuery):
+    all: bool = Field(False, description="Start with a row for every session, changed or not.")
 
 
 class Stored(BaseModel):

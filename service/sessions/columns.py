@@ -69,11 +69,20 @@ class Run(NamedTuple):
     bands: Floats
 
     @staticmethod
-    def of(kept: list[tuple[Readings, Trace]], names: Names, clock: Clock, dates: bool) -> "Run":
+    def of(
+        kept: list[tuple[Readings, Trace]],
+        names: Names,
+        clock: Clock,
+        dates: bool,
+        owners: Ints | None = None,
+    ) -> "Run":
+        """Of several replays, one after another, if `owners` numbers each row's."""
         rows = join([rows for rows, _ in kept])
         order: Ints | slice = slice(None)
-        if rows.tags is not None and (rows.tags[1:] < rows.tags[:-1]).any():
-            order = np.argsort(rows.tags, kind="stable")
+        if (tags := rows.tags) is not None:
+            tags = tags if owners is None else tags + owners * (tags.max(initial=0) + 1)
+            if (tags[1:] < tags[:-1]).any():
+                order = np.argsort(tags, kind="stable")
 
         def joined(field: str, *shape: int) -> Floats:
             parts = [part for _, trace in kept if len(part := getattr(trace, field))]

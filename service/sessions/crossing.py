@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from service.schemas.queries import CrossingQuery
 from service.sessions.budget import Budget
 from service.sessions.clock import check_reach
 from service.sessions.diagnostics import waiting
+from service.sessions.engine import Engine
 from service.sessions.future import onward, placed
 from service.sessions.past import newest_span
 from service.sessions.snapshot import Snapshot, time_json
@@ -24,9 +25,18 @@ _TRIALS, _HORIZONS, _MOST_ROWS = 32, 16, 200_000
 _SHORTER = "Ask about a shorter horizon"
 
 
-def _asked(snapshot: Snapshot, query: CrossingQuery) -> tuple[int, float, float]:
+MOMENTS = ("median", "low", "high")
+
+
+class Passage(NamedTuple):
+    probability: float  # NaN if it is undetermined
+    times: list[int]  # of `MOMENTS`, and `NEVER` past the horizon
+    findings: list[str]
+
+
+def _asked(engine: Engine, query: CrossingQuery) -> tuple[int, float, float]:
     """The place of the state or class, the level, and the sign that makes the crossing a rise."""
-    names = snapshot.engine.names
+    names = engine.names
     states, known = names.states, names.states + names.classes
     if (name := query.state or known[0 if states else -1]) not in known:
         advice = suggestion(name, known) or f" The states are {listed(known)}."
@@ -42,21 +52,38 @@ def _asked(snapshot: Snapshot, query: CrossingQuery) -> tuple[int, float, float]
     raise Invalid("Give one of ?above= and ?below=.")
 
 
+def _horizon(engine: Engine, query: CrossingQuery) -> int:
+    if (horizon := engine.clock.length("horizon", query.horizon)) == 0:
+        raise Invalid("?horizon= must be more than zero.")
+    return horizon
+
+
+def checked(engine: Engine, query: CrossingQuery) -> CrossingQuery:
+    """With its state named. Refuses what no session of the model could answer."""
+    known, place = engine.names.states + engine.names.classes, _asked(engine, query)[0]
+    check_reach(_horizon(engine, query))
+    return query.model_copy(update={"state": known[place]})
+
+
 def predict_crossing(
     snapshot: Snapshot, query: CrossingQuery, now: int, view: View, budget: Budget
 ) -> Any:
+    probability, times, findings = find_passage(snapshot, query, now, view, budget)
+    moments = {name: time_json(t, snapshot.dates) for name, t in zip(MOMENTS, times, strict=True)}
+    return {"probability": probability, **moments, "findings": findings}
+
+
+def find_passage(
+    snapshot: Snapshot, query: CrossingQuery, now: int, view: View, budget: Budget
+) -> Passage:
     engine, clock = snapshot.engine, snapshot.engine.clock
-    place, level, sign = _asked(snapshot, query)
-    if (horizon := clock.length("horizon", query.horizon)) == 0:
-        raise Invalid("?horizon= must be more than zero.")
+    (place, level, sign), horizon = _asked(engine, query), _horizon(engine, query)
     carry = placed(snapshot, now)
     start, estimate = carry.marks.item(TIME), engine.filter.describe(carry)
 
-    def answer(probability: float, passages: list[float], findings: list[str]) -> Any:
+    def answer(probability: float, passages: list[float], findings: list[str]) -> Passage:
         times = [start + round(after) if after < math.inf else NEVER for after in passages]
-        named = zip(("median", "low", "high"), times, strict=True)
-        moments = {name: time_json(time, snapshot.dates) for name, time in named}
-        return {"probability": probability, **moments, "findings": findings}
+        return Passage(probability, times, findings)
 
     numeric = place < len(estimate.mean)
     if numeric and sign * (estimate.mean[place] - level) >= 0:

@@ -62,13 +62,16 @@ def carry_at(source: Source, carry: Carry, time: int, budget: Budget) -> Carry:
     return _moved(carry, instant)
 
 
-def forecast(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget) -> pl.DataFrame:
+def foresee(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget) -> Replay:
     engine = snapshot.engine
     budget.generate(query.steps)
     engine.check_table(query.steps, budget)
     gap = engine.clock.length("every", query.every)
-    replay = onward(engine, placed(snapshot, now), gap, query.steps, budget, query.level)
-    return snapshot.run(replay).forecast(query.level)
+    return onward(engine, placed(snapshot, now), gap, query.steps, budget, query.level)
+
+
+def forecast(snapshot: Snapshot, query: ForecastQuery, now: int, budget: Budget) -> pl.DataFrame:
+    return snapshot.run(foresee(snapshot, query, now, budget)).forecast(query.level)
 
 
 def predict(

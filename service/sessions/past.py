@@ -13,7 +13,8 @@ from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, jo
 from service.schemas.queries import HistoryQuery
 from service.sessions import future
 from service.sessions.budget import Budget
-from service.sessions.clock import series
+from service.sessions.clock import Clock, series
+from service.sessions.columns import Run
 from service.sessions.engine import Replay
 from service.sessions.snapshot import Source
 from service.sessions.thinning import Sieve
@@ -63,7 +64,7 @@ def newest_span(source: Source, view: View, rows: int) -> Window:
     return Window()
 
 
-def _capped(window: Window, width: int) -> Window:
+def capped(window: Window, width: int) -> Window:
     """A page of a wide table has fewer rows."""
     return window._replace(limit=window.limit and min(window.limit, _PAGE_CELLS // width))
 
@@ -71,7 +72,7 @@ def _capped(window: Window, width: int) -> Window:
 def measurements(source: Source, window: Window, view: View, budget: Budget) -> Page:
     layout = source.engine.layout
     required = layout.channels + layout.inputs
-    count, following = _scan(source, _capped(window, len(required)), view, budget, False)
+    count, following = _scan(source, capped(window, len(required)), view, budget, False)
     budget.hold(count * (len(required) + 1))
     last = window.last if following is None else following - 1
     rows = source.engine.in_order(join(list(view.readings(source.session.id, window.first, last))))
@@ -98,8 +99,36 @@ def carry_at(source: Source, time: int, view: View, budget: Budget) -> Carry:
 def history(
     source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
 ) -> Page:
-    replay, following = recall(source, window, query.smoothed, query.max_points, view, budget)
-    return Page(source.run(replay).history(), following)
+    replay, following = retrace(source, window, query, view, budget)
+    return Page(history_frame(source.run(replay), query), following)
+
+
+def history_frame(run: Run, query: HistoryQuery) -> pl.DataFrame:
+    return run.history() if query.every is None else run.grid()
+
+
+def retrace(
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+) -> tuple[Replay, int | None]:
+    """A page of either history, and where the next starts. One that is thinned is whole."""
+    if query.max_points is not None:
+        window = window._replace(limit=None)
+    if query.every is None:
+        return recall(source, window, query.smoothed, query.max_points, view, budget)
+    return _grid(source, window, query, view, budget)
+
+
+def history_size(
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+) -> int:
+    """The rows of all its pages, before any thinning."""
+    clock, whole = source.engine.clock, window._replace(limit=None)
+    if query.every is None:
+        return _scan(source, Window(*clock.rounding_into(*whole[:2])), view, budget, True)[0]
+    gap = clock.length("every", query.every)
+    if clock.counts_rows:
+        return len(_nth_times(source, whole, gap // SECOND, view))
+    return grid_span(clock, view.extent(source.session.id), whole, gap)[1]
 
 
 def recall(
@@ -108,7 +137,7 @@ def recall(
     """A page's rows, thinned to `most`, and where the next page starts."""
     engine, key = source.engine, source.session.id
     first, last = engine.clock.rounding_into(window.first, window.last)
-    page = _capped(Window(first, last, window.limit), engine.width)
+    page = capped(Window(first, last, window.limit), engine.width)
     count, following = _scan(source, page, view, budget, True)
     budget.hold(min(count, most or count) * engine.width)
     last = last if following is None else following - 1
@@ -131,10 +160,12 @@ def recall(
     return sieve.finish(replay) if sieve else replay, following and engine.clock.instant(following)
 
 
-def grid(source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget) -> Page:
+def _grid(
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+) -> tuple[Replay, int | None]:
     """States at regular times: the history of rows with nothing measured, put among the rest."""
     engine, clock = source.engine, source.engine.clock
-    window, gap = _capped(window, engine.width), clock.length("every", query.every)
+    window, gap = capped(window, engine.width), clock.length("every", query.every)
     if clock.counts_rows:
         times = _nth_times(source, window, gap // SECOND, view)
     else:
@@ -155,20 +186,25 @@ def grid(source: Source, window: Window, query: HistoryQuery, view: View, budget
     replay = engine.replay(
         carry, pieces, budget, True, query.smoothed, imagined=True, sift=sieve and sieve.pick
     )
-    return Page(source.run(sieve.finish(replay) if sieve else replay).grid(), following)
+    return sieve.finish(replay) if sieve else replay, following
 
 
-def _regular_times(source: Source, window: Window, gap: int, view: View, budget: Budget) -> Ints:
-    """One more than a page, from the window's start. There is no state before the first row."""
-    clock, extent = source.engine.clock, view.extent(source.session.id)
+def grid_span(
+    clock: Clock, extent: tuple[int, int] | None, window: Window, gap: int
+) -> tuple[int, int]:
+    """A grid's first time, and its count. There is no state before the first row."""
     if extent is None:
-        return np.empty(0, np.int64)
+        return 0, 0
     oldest, newest = map(clock.instant, extent)
     start = oldest if window.first == EARLIEST else clock.instant(window.first)
     start += max(0, -((start - oldest) // gap)) * gap
-    count = max(
-        0, ((newest if window.last == LATEST else clock.instant(window.last)) - start) // gap + 1
-    )
+    end = newest if window.last == LATEST else clock.instant(window.last)
+    return start, max(0, (end - start) // gap + 1)
+
+
+def _regular_times(source: Source, window: Window, gap: int, view: View, budget: Budget) -> Ints:
+    """One more than a page, from the window's start."""
+    start, count = grid_span(source.engine.clock, view.extent(source.session.id), window, gap)
     budget.generate(count)
     if count == 0:
         return np.empty(0, np.int64)

@@ -1,11 +1,11 @@
 """Reading the store."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
-from service.readings import Readings
+from service.readings import Readings, join
 from service.store.link import Link
 from service.store.records import (
     Checkpoint,
@@ -21,13 +21,24 @@ from service.store.records import (
 
 _START_OF_BLOCK = "SELECT max(first) FROM blocks WHERE session = ?1 AND first <= ?2"
 _BLOCKS = "SELECT first, last, names, data, ids FROM blocks WHERE session = ?1"
-_ENTRY = (
-    f"{', '.join(Session._fields)}, head, "
-    "followed <> (SELECT version FROM models WHERE id = sessions.fleet)"
-)
+_BEHIND = "followed <> (SELECT version FROM models WHERE id = sessions.fleet)"
+_ENTRY = f"{', '.join(Session._fields)}, head, {_BEHIND}"
+_OLDEST = "(SELECT min(first) FROM blocks WHERE session = {})"
+_NEWEST = "(SELECT last FROM blocks WHERE session = {} ORDER BY first DESC LIMIT 1)"
 _NO_LIMIT = 2**62
 # Blocks are fetched a few at first, since many readers stop early, and then up to so many bytes.
 _FIRST_BLOCKS, _BYTES_A_FETCH = 4, 2**22
+
+
+ID_RANGE = 2**31  # ids are summed modulo this, so that the sum cannot overflow
+
+
+class Among(NamedTuple):
+    """A fleet's sessions after a name: all of them, or `only` those with these names."""
+
+    fleet: int
+    after: str = ""
+    only: Sequence[str] | None = None
 
 
 def _entry(row: Sequence[Any]) -> Entry:
@@ -93,8 +104,45 @@ class View:
         query = "SELECT name FROM sessions WHERE fleet = ?1 AND name > ?2 ORDER BY name LIMIT ?3"
         return [name for (name,) in self._link.rows(query, fleet, after, limit)]
 
+    def _among(self, query: str, among: Among, *values: Any) -> list[Any]:
+        """In the query, {} is the table and its condition. Its own values start at ?3."""
+        source = "sessions WHERE"
+        if among.only is not None:
+            values = *values, _listed(among.only)
+            each = self._link.each.replace("?1", f"?{2 + len(values)}")
+            source = f"({each}) AS j CROSS JOIN sessions WHERE name = j.value AND"
+        query = query.format(f"{source} fleet = ?1 AND name > ?2")
+        return self._link.rows(query, among.fleet, among.after, *values)
+
+    def member_entries(self, among: Among, limit: int) -> list[Entry]:
+        query = f"SELECT {_ENTRY} FROM {{}} ORDER BY name LIMIT ?3"
+        return list(map(_entry, self._among(query, among, limit)))
+
+    def member_counts(self, among: Among) -> tuple[int, int]:
+        """How many they are, and their rows, folded ones included."""
+        size, rows = self._among("SELECT count(*), sum(count) FROM {}", among)[0]
+        return size, int(rows or 0)
+
+    def member_extent(self, among: Among) -> tuple[int, int] | None:
+        """The times of the oldest and the newest row that any of them has."""
+        query = f"SELECT min({_OLDEST.format('id')}), max({_NEWEST.format('id')}) FROM {{}}"
+        oldest, newest = self._among(query, among)[0]
+        return None if oldest is None else (oldest, newest)
+
+    def member_sums(self, fleet: int) -> tuple[int, ...]:
+        """Their number, and the sums of their ids and of their versions. Any change moves one."""
+        query = f"SELECT count(*), sum(id % {ID_RANGE}), sum(version) FROM {{}}"
+        return tuple(int(total or 0) for total in self._among(query, Among(fleet))[0])
+
+    def versions(self, ids: Sequence[int]) -> dict[int, int]:
+        """By id, of those that exist and are not behind."""
+        column = "string_agg(CAST(version AS TEXT), ',')"
+        condition = f"NOT coalesce({_BEHIND}, FALSE) AND id"
+        places, found = self._by_id(column, "sessions", condition, _listed(ids))
+        return dict(zip((ids[k] for k in places), orjson.loads(f"[{found or ''}]"), strict=True))
+
     def member_heads(
-        self, fleet: int, after: str, limit: int, tag: bytes, size: int
+        self, among: Among, limit: int, tag: bytes, size: int
     ) -> tuple[list[str], bytes]:
         """By name, and so many bytes of each one's head. Those are zeros without the tag."""
         start = (
@@ -102,9 +150,9 @@ class View:
         )
         query = (
             f"SELECT string_agg(name, '/'), {self._joined('own')} FROM (SELECT name, {start} "
-            "AS own FROM sessions WHERE fleet = ?1 AND name > ?2 ORDER BY name LIMIT ?3) AS page"
+            "AS own FROM {} ORDER BY name LIMIT ?3) AS page"
         )
-        names, heads = self._one(query, fleet, after, limit, tag, size, bytes(size))
+        names, heads = self._among(query, among, limit, tag, size, bytes(size))[0]
         return (names.split("/"), heads) if names else ([], b"")
 
     def size_of(self, fleet: int) -> int:
@@ -186,6 +234,17 @@ class View:
         rows = self._link.rows(query, _listed(keys)) if keys else []
         return {row[0]: StoredBlock(*row[1:]) for row in rows}
 
+    def holding(self, ids: Sequence[int]) -> "View":
+        """The same view, with the short logs of these sessions fetched in one query."""
+        query = (
+            f"SELECT session, first, last, names, data, ids FROM ({self._link.each}) AS j "
+            "CROSS JOIN blocks WHERE session = CAST(j.value AS BIGINT)"
+        )
+        logs: dict[int, list[StoredBlock]] = {key: [] for key in ids}
+        for row in self._link.rows(query, _listed(ids)) if ids else []:
+            logs[row[0]].append(StoredBlock(*row[1:]))
+        return _Holding(self._link, self.code, logs)
+
     def whole_blocks(self, session: int, first: int, last: int) -> tuple[int, int]:
         """Widen a span of time until it cuts no block."""
         query = f"SELECT first, last FROM blocks WHERE session = ?1 AND first = ({_START_OF_BLOCK})"
@@ -194,11 +253,8 @@ class View:
 
     def extent(self, session: int) -> tuple[int, int] | None:
         """The times of the oldest and the newest row."""
-        oldest, newest = self._one(
-            "SELECT (SELECT min(first) FROM blocks WHERE session = ?1), "
-            "(SELECT last FROM blocks WHERE session = ?1 ORDER BY first DESC LIMIT 1)",
-            session,
-        )
+        query = f"SELECT {_OLDEST.format('?1')}, {_NEWEST.format('?1')}"
+        oldest, newest = self._one(query, session)
         return None if oldest is None else (oldest, newest)
 
     def checkpoint_before(self, session: int, time: int) -> Checkpoint | None:
@@ -240,3 +296,32 @@ class View:
             now,
         )
         return None if row is None else Receipt(*row)
+
+
+class _Holding(View):
+    def __init__(self, link: Link, code: str, logs: dict[int, list[StoredBlock]]) -> None:
+        super().__init__(link, code)
+        self._logs, self._opened = logs, dict[int, Readings]()
+
+    def _log(self, session: int) -> Readings:
+        if session not in self._opened:
+            self._opened[session] = join([own.readings() for own in sorted(self._logs[session])])
+        return self._opened[session]
+
+    def readings(
+        self, session: int, first: int, last: int, backward: bool = False
+    ) -> Iterator[Readings]:
+        if session not in self._logs:
+            yield from super().readings(session, first, last, backward)
+        elif len(rows := self._log(session).between(first, last)):
+            yield rows
+
+    def extent(self, session: int) -> tuple[int, int] | None:
+        if session not in self._logs:
+            return super().extent(session)
+        times = self._log(session).times
+        return (times.item(0), times.item(-1)) if len(times) else None
+
+    def checkpoint_before(self, session: int, time: int) -> Checkpoint | None:
+        """A short log is sooner replayed from its start."""
+        return None if session in self._logs else super().checkpoint_before(session, time)

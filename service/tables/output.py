@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -14,7 +14,7 @@ from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON
 from service.tables.table import Column, as_series, convertible
 
 _CELLS_A_PIECE = 2**19
-_QUOTED_SECONDS = re.compile(rb'(?<=[{,])"t":"([-0-9.]+)"')
+_QUOTED_SECONDS = rb'(?<=[{,])("%s":)"([-0-9.]+)"'
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
 
@@ -47,25 +47,33 @@ def passed_through(column: Column, untyped: bool) -> pl.Series:
     return series
 
 
-def encode(frame: pl.DataFrame, media: str, around: Mapping[str, Any]) -> Iterator[bytes]:
-    """The table in pieces. JSON holds it under `rows`, after the keys of `around`."""
+def encode(
+    frame: pl.DataFrame, media: str, around: Mapping[str, Any], times: Sequence[str] = ()
+) -> Iterator[bytes]:
+    """The table in pieces. JSON holds it under `rows`, after the keys of `around`.
+
+    The columns `times` are written as a leading `t` is.
+    """
     if media not in (JSON, NDJSON, CSV):
         yield _binary(frame, media)
         return
     if media == JSON:
         yield orjson.dumps({**around, "rows": []})[:-2]
     size = max(1, _CELLS_A_PIECE // frame.width)
+    if "t" in frame.columns[: 2 if frame.columns[0] == "session" else 1]:
+        times = "t", *times
     for start in range(0, max(frame.height, 1), size):
-        piece, buffer = _readable_times(frame.slice(start, size)), io.BytesIO()
+        piece, buffer = _readable_times(frame.slice(start, size), times), io.BytesIO()
         if media == CSV:
             _without_formulas(piece).write_csv(buffer, include_header=start == 0)
             yield buffer.getvalue()
             continue
         (piece.write_json if media == JSON else piece.write_ndjson)(buffer)
         text = buffer.getvalue()
-        if piece.schema.get("t", pl.Null).is_decimal():
-            # Polars writes decimals as JSON strings.
-            text = _QUOTED_SECONDS.sub(rb'"t":\1', text)
+        for name in {"t", *times}:
+            if piece.schema.get(name, pl.Null).is_decimal():
+                # Polars writes decimals as JSON strings.
+                text = re.sub(_QUOTED_SECONDS % name.encode(), rb"\1\2", text)
         yield text if media == NDJSON else b"," * (start > 0) + text[1:-1]
     if media == JSON:
         yield b"]}"
@@ -82,15 +90,18 @@ def _binary(frame: pl.DataFrame, media: str) -> bytes:
     return buffer.getvalue()
 
 
-def _readable_times(frame: pl.DataFrame) -> pl.DataFrame:
-    if "t" not in frame.columns[: 2 if frame.columns[0] == "session" else 1]:
+def _readable_times(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    if not names:
         return frame
-    times = frame.get_column("t")
+    return pl.DataFrame([_readable(c) if c.name in names else c for c in frame.get_columns()])
+
+
+def _readable(times: pl.Series) -> pl.Series:
     if times.dtype == pl.Datetime:
         times = times.dt.replace_time_zone(None).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
     elif times.dtype == pl.Float64 and (times.drop_nulls().to_numpy() % 1 == 0).all():
         times = times.cast(pl.Int64)
-    return pl.DataFrame([times if own.name == "t" else own for own in frame.get_columns()])
+    return times
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
