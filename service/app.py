@@ -21,6 +21,7 @@ from service.errors import Problem, Unavailable
 from service.fits.registry import Fits
 from service.fits.workers import Workers
 from service.fleets.registry import Fleets
+from service.fleets.watching import FleetWatches
 from service.routes import (
     access,
     advice,
@@ -28,6 +29,7 @@ from service.routes import (
     decisions,
     draws,
     estimates,
+    events,
     filtering,
     fits,
     fleet_views,
@@ -39,9 +41,11 @@ from service.routes import (
 from service.routes.bodies import sessions_of
 from service.routes.reference import PROBLEMS
 from service.routes.shortcut import Shortcut
+from service.routes.streams import stop_signal
 from service.schemas.answers import Health
 from service.schemas.queries import NoQuery
 from service.sessions.registry import Sessions
+from service.sessions.watching import SessionWatches
 from service.settings import Settings
 from service.store.base import Store
 from service.store.opening import open_at
@@ -74,7 +78,7 @@ def create_app(settings: Settings) -> ASGIApp:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        with closing(open_store(settings)) as store:
+        with closing(open_store(settings)) as store, stop_signal() as stopping:
             warm_up(settings)
             registry = Sessions(store, settings)
             workers = Workers(registry, cache_folder(settings.cache))
@@ -83,7 +87,10 @@ def create_app(settings: Settings) -> ASGIApp:
             try:
                 yield {
                     "sessions": registry,
-                    "fleets": Fleets(registry),
+                    "fleets": (fleets := Fleets(registry)),
+                    "session_watches": SessionWatches(registry),
+                    "fleet_watches": FleetWatches(registry, fleets),
+                    "stopping": stopping,
                     "fits": Fits(registry, workers),
                     "classifiers": Classifiers(registry, workers),
                     "load": load,
@@ -116,6 +123,7 @@ def create_app(settings: Settings) -> ASGIApp:
         advice,
         models,
         fleet_views,
+        events,
         filtering,
         fits,
         draws,

@@ -46,6 +46,7 @@ class Settings(BaseSettings):
     max_cells: PositiveInt = 200_000_000
     max_seconds: PositiveFloat = 120
     max_workers: PositiveInt = os.cpu_count() or 1
+    max_streams: PositiveInt = 2048
     max_requests: PositiveInt = 2048
     max_buffered_bytes: PositiveInt = 2 * 2**30
 

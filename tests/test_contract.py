@@ -41,7 +41,7 @@ def test_the_references_examples_work_and_its_shapes_are_true(client):
     ok(client.put("/v1/models/s", json=LEVEL | {"channels": ["temp"]}), 201)
     shapes = vars(answers) | vars(fleets) | vars(fit_answers) | vars(classifier_answers)
     for method, path, operation in operations(ok(client.get("/openapi.json"))):
-        if method == "DELETE":
+        if method == "DELETE" or path.endswith(("/events", "/metrics")):
             continue
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
         examples = {name: e["value"] for name, e in body.get("examples", {}).items()}
@@ -149,7 +149,7 @@ def test_odd_requests_never_fail_or_spoil_a_session(client, seed):
     routes = [
         op
         for op in operations(ok(client.get("/openapi.json")))
-        if op[:2] != ("DELETE", "/v1/sessions/{name}")
+        if op[:2] != ("DELETE", "/v1/sessions/{name}") and not op[1].endswith("/events")
     ]
     keys = [*CART, "derivative", "prior", "step", "time_unit", "process_cov", "outlier_z"]
     for _ in range(500):

@@ -5,13 +5,16 @@ import random
 import shutil
 import subprocess
 import time
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from service.errors import Invalid
 from service.fleets import gauges, tables, tending, walking
 from service.schemas.models import parse_spec
+from service.sessions import timeline
 from tests.calls import CART, LEVEL, TREND, column, filtered, ok, post, refused
 from tests.stores import on_both_stores
 from tests.test_families import MODELS, readings
@@ -175,15 +178,27 @@ def test_a_member_that_kept_an_earlier_model_fills_the_columns_that_it_shares(cl
     for what in ("history", "forecast"):
         wanted = one_by_one(client, what, names)
         assert rows_of(client, what) == [{key: row.get(key) for key in wanted[0]} for row in wanted]
-    a, b, _ = rows_of(client, "crossing", **CROSSING)
-    assert [a] == one_by_one(client, "crossing", names[:1], **CROSSING)
-    state = member(client, "a")["state"]["names"][0]
-    assert b["probability"] is None
-    assert b["findings"] == refused(
-        client.get("/v1/sessions/m:b/crossing", params=CROSSING | {"state": state})
-    )
+    wanted = one_by_one(client, "crossing", names, **CROSSING)
+    assert rows_of(client, "crossing", **CROSSING) == wanted
 
 
+@pytest.fixture
+def stubborn(monkeypatch):
+    """No session's readings can run under another model."""
+    monkeypatch.setattr(timeline, "replace_model", Mock(side_effect=Invalid))
+
+
+@pytest.mark.usefixtures("stubborn")
+def test_a_member_that_cannot_answer_is_named(client):
+    some(client, LEVEL, [3])
+    ok(client.put(f"{M}?replace=true", json=CART))
+    (row,) = rows_of(client, "crossing", **CROSSING)
+    own = client.get("/v1/sessions/m:0/crossing", params=CROSSING | {"state": "x"})
+    assert (row["probability"], row["median"], row["findings"]) == (None, None, refused(own))
+    assert "At session 'm:0'" in refused(client.get(f"{M}/forecast?every=5000000000&steps=2"))
+
+
+@pytest.mark.usefixtures("stubborn")
 def test_the_likeliest_state_of_an_earlier_model_keeps_its_name(client):
     emissions = {"y": {"mean": [9, 5, -1], "std": 1}}
     hidden = {"kind": "hmm", "states": ["x", "z", "low"], "transition": [[1 / 3] * 3] * 3}

@@ -71,8 +71,12 @@ class Board(NamedTuple):
         """The places of the first sessions to change after a number, and the number they reach."""
         start = int(self.marks.searchsorted(since, "right"))
         stop = min(start + most, len(self.marks))
-        return np.arange(start, stop), self.last if stop == len(self.marks) else self.marks.item(stop - 1)
+        return np.arange(start, stop), self.last if stop == len(self.marks) else self.marks.item(
+            stop - 1
+        )
 
     def gone(self, since: int, until: int) -> list[str]:
-        start, stop = (bisect_right(self.removed, mark, key=lambda own: own[0]) for mark in (since, until))
+        start, stop = (
+            bisect_right(self.removed, mark, key=lambda own: own[0]) for mark in (since, until)
+        )
         return [name for _, name in self.removed[start:stop]]

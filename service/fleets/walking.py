@@ -23,7 +23,7 @@ _FIRST, _MOST, _SECONDS = 32, 256, 0.25
 # A page of JSON ends after this share of the time limit.
 _PAGE_SHARE = 0.25
 # So many sessions tell how long the rest will take.
-_SAMPLE = 16
+_SAMPLE = 8
 # A log with at most this many cells is fetched along with those of its neighbours.
 _SHORT_CELLS = 4096
 

@@ -59,12 +59,11 @@ class _FleetWatch(Watch):
 
     def notice(self, write: AnyWrite) -> None:
         key = self._fleet.stored.id
-        # A session that leaves no longer names the fleet. Leaving adds no readings.
-        if isinstance(write, Write) and (write.session.fleet == key or not write.blocks):
-            if write.session.fleet == key:
-                self._names.add(write.session.name)
-            else:
-                self._ids.add(write.session.id)
+        if isinstance(write, Write) and write.session.fleet == key:
+            self._names.add(write.session.name)
+        elif isinstance(write, Write) and not write.blocks:
+            # This may be a session's leaving, after which it no longer names the fleet.
+            self._ids.add(write.session.id)
         elif isinstance(write, CrowdWrite) and write.fleet.id == key:
             self._names.update(write.created)
             self._ids.update(write.ids)
@@ -122,15 +121,18 @@ class _FleetWatch(Watch):
         names, ids, self._names, self._ids = self._names, self._ids, set(), set()
         if len(names) + len(ids) > max(_FEW, _SHARE * len(board.marks)):
             await self._read(None)
-        elif only := [*names.union(await self._sessions.compute(board.names_of, ids) if ids else ())]:
+        elif only := [
+            *names.union(await self._sessions.compute(board.names_of, ids) if ids else ())
+        ]:
             await self._read(only)
 
     async def _check(self) -> None:
         board, fleet, start = self._board, self._fleet, time.monotonic()
 
         def agrees(view: View, _: Budget) -> bool:
-            same = board is not None and fleet.as_in(view) is fleet
-            return same and board is not None and view.member_sums(fleet.stored.id) == board.sums()
+            if board is None or fleet.as_in(view) is not fleet:
+                return False
+            return view.member_sums(fleet.stored.id) == board.sums()
 
         if not await self._sessions.consult(agrees):
             await self._read(None)

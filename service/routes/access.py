@@ -62,6 +62,7 @@ class Load:
 
     def __init__(self) -> None:
         self.requests = self.bytes = 0
+        self.streams = 0  # those of the requests that are event streams, with a limit of their own
 
 
 class Guard:
@@ -98,7 +99,7 @@ class Guard:
             self._check_key(headers.get(b"authorization", b""), self._key, scope)
         if b"%2f" in scope.get("raw_path", b"").lower():
             raise Invalid("A name cannot hold '/', even as %2F. Use another character.")
-        if self._load.requests > self._settings.max_requests:
+        if self._load.requests - self._load.streams > self._settings.max_requests:
             beyond = self._settings.beyond("max_requests")
             raise Unavailable(f"The requests in progress are {beyond}. Try again shortly.")
 

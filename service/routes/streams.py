@@ -96,7 +96,6 @@ class EventStream(Response):
             async for lines, kind in feed:
                 start = format_sse_event(event=kind, data_str="").removesuffix(b"\n\n")
                 await write(start + lines.replace(b"\n", b"\n\n" + start) + b"\n\n")
-            await write(b"", False)
 
         async def ping() -> None:
             while True:
@@ -115,5 +114,4 @@ class EventStream(Response):
             task.result()
         if stopping.is_set():
             asyncio.get_running_loop().call_later(_GRACE, _drop_if_stuck, receive)
-            if tasks[0].cancelled():
-                await write(b"", False)
+        await write(b"", False)
