@@ -178,7 +178,8 @@ def test_a_member_that_kept_an_earlier_model_fills_the_columns_that_it_shares(cl
     for what in ("history", "forecast"):
         wanted = one_by_one(client, what, names)
         assert rows_of(client, what) == [{key: row.get(key) for key in wanted[0]} for row in wanted]
-    wanted = one_by_one(client, "crossing", names, **CROSSING)
+    # The state to watch is the stored model's first, which is the earlier model's second.
+    wanted = one_by_one(client, "crossing", names, state="y_rate", **CROSSING)
     assert rows_of(client, "crossing", **CROSSING) == wanted
 
 

@@ -208,6 +208,7 @@ class Histories(_Replays):
                 self._holding_logs(entries, view),
                 among._replace(after=entries[-1].session.name),
             )
+            self.budget.afford()
             for entry in entries:
                 source = Source(entry.session, self.fleet.engine)
                 yield past.history_size(source, self._window, self._query, held, self.budget)

@@ -16,7 +16,7 @@ from service.fleets.registry import Fleets
 from service.sessions.budget import Budget
 from service.sessions.committer import Commit
 from service.sessions.registry import Sessions
-from service.sessions.watching import POLL, Events, Feed, Watch, Watches, rest_after
+from service.sessions.watching import POLL, Events, Feed, Pace, Watch, Watches
 from service.store.records import AnyWrite, CrowdWrite, ModelWrite, Write
 from service.store.view import View
 from service.tables.formats import NDJSON
@@ -54,6 +54,7 @@ class _FleetWatch(Watch):
         # What this process has changed since the last look.
         self._names, self._ids, self._doubtful = set[str](), set[int](), False
         self._opening: list[Commit] = []  # streams that wait for the store to be checked
+        self._patches, self._checks = Pace(), Pace()
         self._rested_at = self._poll_at = 0.0
         self._pieces: dict[object, asyncio.Task[_Piece]] = {}
 
@@ -100,7 +101,7 @@ class _FleetWatch(Watch):
         try:
             if self._board is not None and (self._names or self._ids):
                 await self._patch(self._board)
-                await asyncio.sleep(rest_after(start))
+                await asyncio.sleep(self._patches.rest_after(start))
             if (wait := self._until_check()) is not None and wait <= 0:
                 opening, self._opening, self._doubtful = self._opening, [], False
                 await self._check()
@@ -136,7 +137,7 @@ class _FleetWatch(Watch):
 
         if not await self._sessions.consult(agrees):
             await self._read(None)
-        now, rest = time.monotonic(), rest_after(start)
+        now, rest = time.monotonic(), self._checks.rest_after(start)
         self._rested_at, self._poll_at = now + rest, now + max(rest, POLL)
 
     async def _read(self, only: list[str] | None) -> None:

@@ -20,15 +20,22 @@ from service.sessions.snapshot import Snapshot
 from service.store.records import AnyWrite, CrowdWrite, ModelWrite, Write
 
 POLL = 0.1  # the least seconds between looks at a shared store
-# After a look, rest this many times as long as it took, though never for more than these seconds.
-_REST, _LONGEST_REST = 4, 15
+_REST = 4  # after a look, rest this many times as long as it took
 _RETRY = 0.5  # seconds after a failure
 _LOADS = 4  # sessions that are read from the store at once
 _log = logging.getLogger("estimand")
 
 
-def rest_after(start: float) -> float:
-    return min(_REST * (time.monotonic() - start), _LONGEST_REST)
+class Pace:
+    """Keeps one kind of look to its share of the time."""
+
+    def __init__(self) -> None:
+        self._rest = POLL
+
+    def rest_after(self, start: float) -> float:
+        # One look that the store held up must not hold up the next as well.
+        self._rest = _REST * min(time.monotonic() - start, max(self._rest, POLL))
+        return self._rest
 
 
 class Events(NamedTuple):
@@ -169,6 +176,7 @@ class SessionWatches(Watches[_SessionWatch]):
                 watches[key].woken.set()
 
     async def _keep_polling(self) -> None:
+        pace = Pace()
         while await self._wanted.wait():
             start = time.monotonic()
             try:
@@ -176,7 +184,7 @@ class SessionWatches(Watches[_SessionWatch]):
             except Problem:
                 await asyncio.sleep(_RETRY)
             else:
-                await asyncio.sleep(max(POLL, rest_after(start)))
+                await asyncio.sleep(max(POLL, pace.rest_after(start)))
             if not self._watches:
                 self._wanted.clear()
 
