@@ -69,7 +69,8 @@ class Walk(ABC):
         return view
 
     def _holding_logs(self, entries: list[Entry], view: View) -> View:
-        most = _SHORT_CELLS // (len(self.fleet.engine.layout.columns) + 1)
+        engine = self.fleet.engine
+        most = min(_SHORT_CELLS // (len(engine.layout.columns) + 1), engine.chunk_rows)
         return view.holding([own.session.id for own in entries if own.session.count <= most])
 
     def _snapshot(self, entry: Entry, view: View) -> Snapshot:
