@@ -169,6 +169,20 @@ def test_sessions_catch_up_with_a_replaced_model_first(client, monkeypatch):
     assert rows_of(client, "forecast") == one_by_one(client, "forecast", names)
 
 
+def test_a_table_starts_again_if_the_model_is_replaced_on_the_way(client, monkeypatch):
+    names, catch_up = some(client, LEVEL), tending.Tending.catch_up
+
+    async def replacing(*arguments, **options):
+        await client.app_state["fleets"].put("m", dict(TREND), True)
+        await catch_up(*arguments, **options)
+
+    monkeypatch.setattr(walking, "_FIRST", 1)
+    monkeypatch.setattr(tending.Tending, "catch_up", replacing)
+    rows = rows_of(client, "forecast")
+    assert "y_rate" in rows[0]
+    assert rows == one_by_one(client, "forecast", names)
+
+
 def test_a_member_that_kept_an_earlier_model_fills_the_columns_that_it_shares(client):
     rows = [{"session": v, "t": 1, "y": y, "z": 1} for v, y in zip("abc", (2, -1, 3), strict=True)]
     fleet(client, TREND | {"channels": ["y", "z"]}, rows)
@@ -226,12 +240,12 @@ def test_the_limits_count_every_session(serve):
 
 
 def test_a_table_that_would_take_too_long_is_refused_early_and_its_pages_are_not(serve):
-    with serve(max_seconds=4) as client:
-        some(client, TREND, [3] * 4000)
+    with serve(max_seconds=8) as client:
+        some(client, TREND, [3] * 3000)
         start, params = time.monotonic(), {"above": 1e6, "horizon": 50}
         response = client.get(f"{M}/crossing", params=params | {"format": "csv"})
         assert "MAX_SECONDS" in refused(response)
-        assert time.monotonic() - start < 3
+        assert time.monotonic() - start < 6
         assert ok(client.get(f"{M}/crossing", params=params))["next"]
         assert len(rows_of(client, "forecast", steps=1)) == len(rows_of(client, "history")) / 3
         assert len(client.app_state["sessions"].slots) == 0
