@@ -19,7 +19,10 @@ def bearer(key):
 def operations(client):
     for path, methods in ok(client.get("/openapi.json"))["paths"].items():
         for method in methods:
-            if path != "/healthz":
+            # A stream that opened would never end. This session does not exist.
+            if path.endswith("/events"):
+                yield method.upper(), path.replace("{name}", "absent")
+            elif path != "/healthz":
                 yield method.upper(), path.replace("{name}", "s")
 
 
