@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     max_cells: PositiveInt = Field(default_factory=lambda: min(200_000_000, usable_memory() // 64))
     max_seconds: PositiveFloat = 120
     max_workers: PositiveInt = os.cpu_count() or 1
+    max_streams: PositiveInt = 2048
     max_requests: PositiveInt = 2048
     # NumPy, Polars and Arrow each keep freed memory for their own use, so the share is small.
     max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 4)

@@ -26,7 +26,9 @@ def operations(client):
         app = app._app
     for route in iter_route_contexts(app.routes):
         for method in route.methods or ["GET"]:
-            yield method, route.path.replace("{name}", "s")
+            # A stream that opened would never end, so its session does not exist.
+            name = "absent" if route.path.endswith("/events") else "s"
+            yield method, route.path.replace("{name}", name)
 
 
 def test_a_key_that_is_set_guards_every_route(serve):
