@@ -1,5 +1,6 @@
 """The real command, in a process of its own on a free loopback port."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from pathlib import Path
 import httpx
 
 ROOT = Path(__file__).parents[1]
-SERVE = [sys.executable, "-c", "from service.cli import main; main()", "serve"]
+ESTIMAND = [sys.executable, "-c", "from service.cli import main; main()"]
+SERVE = [*ESTIMAND, "serve"]
 
 
 def free_port():
@@ -20,9 +22,9 @@ def free_port():
 
 
 @contextmanager
-def running(command, **options):
+def running(command, port=None, **options):
     """Yields the process and a client, once /healthz answers."""
-    port = free_port()
+    port = port or free_port()
     process = subprocess.Popen([*command, "--port", str(port)], cwd=ROOT, **options)
     try:
         with httpx.Client(
@@ -41,6 +43,19 @@ def running(command, **options):
 
 def serving(store, **options):
     return running([*SERVE, "--store", str(store)], **{"stderr": subprocess.DEVNULL, **options})
+
+
+def estimand(*arguments, **variables):
+    """Run the command to its end."""
+    command, env = [*ESTIMAND, *map(str, arguments)], os.environ | variables
+    return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
+
+
+def failure(result):
+    """The one line in which the command refused."""
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    (line,) = result.stderr.splitlines()
+    return line
 
 
 def _ready(client):

@@ -2,8 +2,10 @@
 
 import os
 import secrets
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
+import apsw
 import psycopg
 import pytest
 
@@ -23,3 +25,13 @@ def new_database():
             yield f"{url}{'&' if '?' in url else '?'}options=-csearch_path%3D{schema}"
         finally:
             connection.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+def execute(store, script):
+    """Run SQL on a store of either kind, behind the service's back."""
+    if isinstance(store, Path):
+        with closing(apsw.Connection(str(store))) as connection:
+            return connection.execute(script).fetchall()
+    with psycopg.connect(store) as connection:
+        cursor = connection.execute(script)
+        return cursor.fetchall() if cursor.description else []
