@@ -1,7 +1,7 @@
 """One connection to either database. They share their SQL, with parameters written ?1, ?2…"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, ClassVar
 
 
@@ -21,6 +21,10 @@ class Link(ABC):
 
     @abstractmethod
     def rows(self, query: str, *values: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def stream(self, query: str) -> Generator[Any, None, None]:
+        """Rows one at a time. The link does nothing else until this is closed."""
 
     @abstractmethod
     def run(self, statement: str, *values: Any) -> int:

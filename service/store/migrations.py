@@ -1,5 +1,7 @@
 """The store's format. To change it, append a migration; never edit one that is released."""
 
+from contextlib import closing
+
 import apsw
 
 from service.errors import CannotStart
@@ -188,16 +190,25 @@ def stored_format(connection: apsw.Connection) -> int:
     path, version = connection.filename, int(connection.pragma("user_version"))
     used = version or connection.execute("SELECT count(*) FROM sqlite_schema").get
     if used and connection.pragma("application_id") != APPLICATION_ID:
-        raise CannotStart(f"{path} is another program's database. Choose another --store.")
+        raise CannotStart(f"{path} is another program's database. Choose another.")
     check_format(path, version)
     return version
 
 
-def migrate(connection: apsw.Connection, version: int) -> None:
-    """Bring the file to the newest format, wholly or not at all."""
-    if version < len(MIGRATIONS):
+def migrate(connection: apsw.Connection, version: int, last: int | None = None) -> None:
+    """Bring the file to the newest format, or else to `last`, wholly or not at all."""
+    if steps := MIGRATIONS[version:last]:
         with connection:
-            for migration in MIGRATIONS[version:]:
+            for migration in steps:
                 connection.execute(migration).fetchall()
             connection.pragma("application_id", APPLICATION_ID)
-            connection.pragma("user_version", len(MIGRATIONS))
+            connection.pragma("user_version", version + len(steps))
+
+
+def columns_of(version: int) -> dict[str, dict[str, str]]:
+    """A format's tables, and each column's type as `Link.many` spells it."""
+    with closing(apsw.Connection(":memory:")) as connection:
+        migrate(connection, 0, version)
+        tables = connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")
+        columns = "SELECT name, lower(substr(type, 1, 1)) FROM pragma_table_info(?)"
+        return {name: dict(connection.execute(columns, (name,))) for (name,) in tables}

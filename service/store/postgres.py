@@ -1,9 +1,8 @@
 """The store on PostgreSQL, which any number of processes share."""
 
-import secrets
 import selectors
-from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -15,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 from service.errors import CannotStart, Stale
 from service.store import migrations
 from service.store.base import HOLDERS, Holder, Pool, Store, reason
+from service.store.keys import new_key
 from service.store.link import Link
 
 # A process has at most these connections, its holders, and one for its group commit.
@@ -43,6 +43,12 @@ _SETTINGS = """
 _JSON = r"CAST(replace({}, '\u0000', '\ufffd') AS json)"
 # The group commit must not wait for a session that another process holds.
 _IMPATIENT = "SET lock_timeout = '2ms'"
+# Nor may a holder wait for ever, as it would for a process that is frozen and still connected.
+_PATIENT = "SET lock_timeout = '10s'"
+# A copy takes as long as it takes, whatever limits the server sets for requests.
+UNHURRIED = "SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0"
+# Advisory locks, by schema. One is for making tables. A service's links share the other.
+_MAKING, _SERVING = (f"{migrations.APPLICATION_ID + k}, hashtext(current_schema())" for k in (0, 1))
 
 
 def _pieces(types: str, columns: Sequence[Sequence[Any]]) -> Iterator[slice]:
@@ -83,6 +89,9 @@ class PostgresLink(Link):
 
     def rows(self, query: str, *values: Any) -> list[Any]:
         return self._execute(query, values).fetchall()
+
+    def stream(self, query: str) -> Generator[Any, None, None]:
+        yield from self.connection.cursor().stream(query.encode(), binary=True)
 
     def run(self, statement: str, *values: Any) -> int:
         return self._execute(statement, values).rowcount
@@ -158,23 +167,19 @@ class PostgresStore(Store):
     errors = (psycopg.Error,)
 
     def __init__(self, url: str, code: str) -> None:
-        connect = partial(PostgresLink, url)
-        super().__init__(code, Pool(connect, _VIEWS), Pool(connect, _GLANCES))
-        self._holders, self._own = Pool(connect, HOLDERS), Pool(partial(connect, _IMPATIENT), 1)
+        def pool(most: int, setting: str = "") -> Pool:
+            serving = f"SELECT pg_advisory_lock_shared({_SERVING}); {setting}"
+            return Pool(partial(PostgresLink, url, serving), most)
+
+        super().__init__(code, pool(_VIEWS), pool(_GLANCES))
+        self._holders, self._own = pool(HOLDERS, _PATIENT), pool(1, _IMPATIENT)
         self.writer = _Writer(self._own, code)
-        try:
-            conninfo_to_dict(url)
-        except psycopg.Error:
-            # The driver's message would repeat the password.
-            raise CannotStart(
-                "The store's URL cannot be read. Write postgresql://user:password@host/database, "
-                "with any special character of the password percent-encoded."
-            ) from None
-        try:
-            with closing(connect()) as link, link.connection.transaction():
-                self.key = _prepare(link.connection)
-        except psycopg.Error as error:
-            raise CannotStart(f"Cannot open the store on PostgreSQL: {reason(error)}.") from None
+        with connected(url) as link, link.connection.transaction():
+            reserve(link)
+            if not stored_format(link):
+                create_tables(link)
+            migrate(link)
+            self.key = stored_key(link)
 
     def holder(self) -> Holder:
         return _Writer(self._holders, self.code)
@@ -185,31 +190,79 @@ class PostgresStore(Store):
         self._own.close()
 
 
-def _prepare(connection: psycopg.Connection[Any]) -> str:
-    """Bring the tables to the newest format. Returns the key that was generated with them."""
+def _readable(url: str) -> bool:
+    try:
+        given = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+    except psycopg.Error:
+        return False
+    # After a bare @ or / in a password, the rest of it is taken for one of these.
+    host, port, database = (given.get(key, "") for key in ("host", "port", "dbname"))
+    return "@" not in host[1:] + database and not port.strip("0123456789,")
 
-    def ask(query: str, *values: Any) -> Any:
-        return connection.execute(query.encode(), values).fetchall()[0]
 
-    if ask("SHOW transaction_read_only")[0] == "on":
-        raise CannotStart("The database is read-only. Name its primary server in --store.")
-    if ask("SHOW server_encoding")[0] not in ("UTF8", "SQL_ASCII"):
+@contextmanager
+def connected(url: str) -> Iterator[PostgresLink]:
+    """A link for work outside requests, whose failure is told in one line."""
+    if not _readable(url):
+        # The driver's message would repeat the password.
+        raise CannotStart(
+            "The store's URL cannot be read. Write postgresql://user:password@host/database, "
+            "with any special character of the password percent-encoded."
+        )
+    try:
+        with closing(PostgresLink(url)) as link:
+            yield link
+    except psycopg.Error as error:
+        raise CannotStart(f"Cannot use the store on PostgreSQL: {reason(error)}.") from None
+
+
+def reserve(link: PostgresLink) -> None:
+    """Keep others from making or migrating the tables, until this transaction ends."""
+    if link.rows("SHOW transaction_read_only") == [("on",)]:
+        raise CannotStart("The database is read-only. Name its primary server in the URL.")
+    if link.rows("SHOW server_encoding")[0][0] not in ("UTF8", "SQL_ASCII"):
         raise CannotStart("The database cannot hold every name. Create it with ENCODING 'UTF8'.")
-    # Replicas that start together take turns.
-    ask("SELECT pg_advisory_xact_lock(%s)", migrations.APPLICATION_ID)
-    found = "SELECT count(*) FROM pg_tables WHERE schemaname = current_schema() AND tablename = %s"
-    if not ask(found, "estimand")[0]:
-        try:
-            connection.execute(migrations.FIRST_SHARED_TABLES)
-        except errors.DuplicateTable as error:
-            raise CannotStart(
-                f"That is another program's database: {reason(error)}. Choose another --store."
-            ) from None
-        first = migrations.FIRST_SHARED, secrets.token_urlsafe(32)
-        connection.execute("INSERT INTO estimand VALUES (%s, %s)", first)
-    version, key = ask("SELECT format, key FROM estimand")
+    link.run(f"SELECT pg_advisory_xact_lock({_MAKING})")
+
+
+def is_served(link: PostgresLink) -> bool:
+    """Whether a service is running on this store."""
+    held = f"CASE WHEN pg_try_advisory_lock({_SERVING}) THEN NOT pg_advisory_unlock({_SERVING})"
+    return bool(link.rows(f"SELECT {held} ELSE current_schema() IS NOT NULL END")[0][0])
+
+
+def stored_format(link: PostgresLink) -> int:
+    """The store's format, if this release can open it, or 0 if there is none. Changes nothing."""
+    columns = link.rows(
+        "SELECT CAST(attname AS TEXT) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid "
+        "JOIN pg_namespace n ON n.oid = relnamespace "
+        "WHERE relname = 'estimand' AND nspname = current_schema()"
+    )
+    if ("format",) not in columns:
+        return 0
+    ((version,),) = link.rows("SELECT format FROM estimand")
     migrations.check_format("The database", version)
-    for number, migration in enumerate(migrations.MIGRATIONS[version:], version + 1):
-        connection.execute(migration.encode())
-        connection.execute("UPDATE estimand SET format = %s", (number,))
-    return str(key)
+    return int(version)
+
+
+def stored_key(link: PostgresLink) -> str:
+    return str(link.rows("SELECT key FROM estimand")[0][0])
+
+
+def create_tables(link: PostgresLink) -> None:
+    """Of the first format that PostgreSQL had, and with a new key."""
+    try:
+        link.connection.execute(migrations.FIRST_SHARED_TABLES)
+    except errors.DuplicateTable as error:
+        raise CannotStart(
+            f"That is another program's database: {reason(error)}. Choose another."
+        ) from None
+    link.run("INSERT INTO estimand VALUES (?1, ?2)", migrations.FIRST_SHARED, new_key())
+
+
+def migrate(link: PostgresLink, last: int | None = None) -> None:
+    """Bring the tables to a later format: the newest, unless `last` is given."""
+    version = stored_format(link)
+    for number, migration in enumerate(migrations.MIGRATIONS[version:last], version + 1):
+        link.connection.execute(migration.encode())
+        link.run("UPDATE estimand SET format = ?1", number)

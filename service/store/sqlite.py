@@ -1,6 +1,6 @@
 """The store on one SQLite file, which one process owns and one connection writes."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from itertools import chain
@@ -14,6 +14,7 @@ from service.errors import CannotStart, Stale
 from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
+from service.store.writing import DROP_LOOSE_PIECES
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
 _FEW, _MANY = 64, 512
@@ -40,6 +41,9 @@ class SqliteLink(Link):
 
     def rows(self, query: str, *values: Any) -> list[Any]:
         return self.connection.execute(query, values).fetchall()
+
+    def stream(self, query: str) -> Generator[Any, None, None]:
+        yield from self.connection.execute(query)
 
     def run(self, statement: str, *values: Any) -> int:
         self.connection.execute(statement, values)
@@ -84,6 +88,11 @@ class _Writer(Writer):
                 self._link.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
 
+def owning(path: Path) -> filelock.BaseFileLock:
+    """The lock of the one process that may change a store. It waits for no other."""
+    return filelock.FileLock(f"{path.resolve()}.lock", 0, thread_local=False)
+
+
 class SqliteStore(Store):
     shared = False
     errors = (apsw.Error,)
@@ -95,7 +104,7 @@ class SqliteStore(Store):
         try:
             with ExitStack() as opened:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                opened.enter_context(filelock.FileLock(f"{self.path}.lock", 0, thread_local=False))
+                opened.enter_context(owning(self.path))
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
                 self._prepare(link.connection)
@@ -121,11 +130,7 @@ class SqliteStore(Store):
         writer.pragma("wal_autocheckpoint", 16_384)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        # These are of a fit that was never stored whole.
-        writer.execute(
-            "DELETE FROM fit_pieces "
-            "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"
-        )
+        writer.execute(DROP_LOOSE_PIECES)
         # From here on, only giving room back ever waits, and for a reader.
         writer.set_busy_timeout(100)
 

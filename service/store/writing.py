@@ -55,6 +55,11 @@ _PUT_RECEIPTS = (
     "INSERT INTO receipts {} ON CONFLICT (session, key) DO UPDATE "
     "SET request = excluded.request, answer = excluded.answer, expires = excluded.expires"
 )
+# These are of a fit that was never stored whole.
+DROP_LOOSE_PIECES = (
+    "DELETE FROM fit_pieces "
+    "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"
+)
 _ENDS = -(2**63), 2**63 - 1
 
 
