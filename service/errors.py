@@ -48,7 +48,7 @@ class Stale(Unavailable):
 
 
 class CannotStart(Exception):
-    """The service cannot run as it was set up."""
+    """The service, or another command, cannot run as it was set up."""
 
 
 def shown(value: object) -> str:

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -20,12 +20,18 @@ def place_of(store: object) -> object:
     return Path(store)
 
 
+def _share(whole: int, settings: dict[str, Any]) -> int:
+    """Each worker's part of what the machine has."""
+    return max(1, whole // int(settings.get("workers", 1)))
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ESTIMAND_", env_ignore_empty=True, frozen=True)
 
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     store: Annotated[Path | SecretStr, BeforeValidator(place_of)] = Path("estimand.db")
+    workers: PositiveInt = 1
     cache: Path | None = None
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
@@ -45,7 +51,7 @@ class Settings(BaseSettings):
     max_generated_rows: PositiveInt = 10_000_000
     max_cells: PositiveInt = 200_000_000
     max_seconds: PositiveFloat = 120
-    max_workers: PositiveInt = os.cpu_count() or 1
+    max_workers: PositiveInt = Field(default_factory=lambda own: _share(os.cpu_count() or 1, own))
     max_requests: PositiveInt = 2048
     max_buffered_bytes: PositiveInt = 2 * 2**30
 
