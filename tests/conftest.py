@@ -24,6 +24,23 @@ def pytest_sessionstart():
     warm_up(Settings())
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _unskipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _unskipped((yield))
+
+
+def _unskipped(report):
+    """CI has all that the tests need, so a test that skips there has failed."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"CI skips no test. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture
 def store(request, tmp_path):
     """Where a test's store is: a file, or with `on_both_stores` also a database."""
@@ -69,6 +86,6 @@ def no_workers(monkeypatch):
 
 @pytest.fixture
 def public_data():
-    if not SHARED_DATA.is_dir() and not os.environ.get("CI"):
+    if not SHARED_DATA.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return SHARED_DATA

@@ -12,6 +12,7 @@ import pytest
 
 from tests.calls import CART, TREND, S, create, filtered, get, ok, paged, post, refused, upload
 from tests.server import serving
+from tests.stores import execute, on_both_stores, on_postgres
 
 NAMES = ["a", "b", "c"]
 
@@ -35,10 +36,11 @@ def write_until_killed(url, seed, numbers, sent, acknowledged):
             acknowledged.add(number)
 
 
-def test_kill_9_loses_no_acknowledged_row_and_splits_no_request(tmp_path):
+@pytest.mark.parametrize(("store", "kills"), [("sqlite", 20), ("postgres", 2)], indirect=["store"])
+def test_kill_9_loses_no_acknowledged_row_and_splits_no_request(store, kills):
     rng, numbers, sent, acknowledged = random.Random(0), count(), {}, set()
-    for round_ in range(21):
-        with serving(tmp_path / "s.db") as (process, client), ThreadPoolExecutor(6) as pool:
+    for round_ in range(kills + 1):
+        with serving(store) as (process, client), ThreadPoolExecutor(6) as pool:
             stored = Counter()
             for name in NAMES:
                 client.put(f"/v1/sessions/{name}", json=TREND)
@@ -48,7 +50,7 @@ def test_kill_9_loses_no_acknowledged_row_and_splits_no_request(tmp_path):
                 assert state == filtered(client, TREND, {"session": name}, rows=False)["state"]
             assert all(sent[number] == (name, size) for (number, name), size in stored.items())
             assert acknowledged <= {number for number, _ in stored}
-            if round_ == 20:
+            if round_ == kills:
                 break
             goal, deadline = len(acknowledged) + rng.randint(20, 80), time.monotonic() + 60
             shared = numbers, sent, acknowledged
@@ -61,15 +63,16 @@ def test_kill_9_loses_no_acknowledged_row_and_splits_no_request(tmp_path):
             process.kill()
             for writer in writers:
                 writer.result()
-    assert len(acknowledged) >= 400
+    assert len(acknowledged) >= 20 * kills
 
 
-def test_concurrent_untimed_posts_and_their_retries_count_once(tmp_path):
+@on_both_stores
+def test_concurrent_untimed_posts_and_their_retries_count_once(store):
     def send(number):
         headers = {"Idempotency-Key": str(number // 2)} if number < 200 else {}
         return ok(client.post(f"{S}/measurements", json={"y": number // 2}, headers=headers))
 
-    with serving(tmp_path / "s.db") as (_, client), ThreadPoolExecutor(16) as pool:
+    with serving(store) as (_, client), ThreadPoolExecutor(16) as pool:
         create(client, CART)
         answers = list(pool.map(send, range(600)))
         assert answers[0:200:2] == answers[1:200:2]
@@ -97,3 +100,20 @@ def test_a_full_disk_is_a_503_and_the_service_recovers(tmp_path):
     with serving(tmp_path / "s.db") as (_, client):
         assert get(client, "state") == after
         assert after["count"] == 100_000
+
+
+@on_postgres
+def test_a_database_that_refuses_rows_is_a_503_and_the_service_recovers(client, store):
+    """The constraint fails a commit halfway, as a full disk does."""
+    before = create(client, TREND, {"t": 0, "y": 1})["state"]
+    execute(store, "ALTER TABLE blocks ADD CONSTRAINT no_room CHECK (false) NOT VALID")
+
+    response = upload(client, "t,y\n1,2\n")
+
+    assert "could not be written" in refused(response, 503)
+    assert response.headers["retry-after"]
+    assert get(client, "state") == before
+    assert ok(client.get("/healthz"))["status"] == "read_only"
+    execute(store, "ALTER TABLE blocks DROP CONSTRAINT no_room")
+    assert ok(upload(client, "t,y\n1,2\n"))["state"]["count"] == 2
+    assert ok(client.get("/healthz"))["status"] == "ok"

@@ -47,7 +47,11 @@ def assert_invariant(client, rng, model, stored):
 
 
 @pytest.mark.usefixtures("small_chunks")
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize(
+    ("store", "seed"),
+    [("sqlite", seed) for seed in range(28)] + [("postgres", seed) for seed in range(28, 35)],
+    indirect=["store"],
+)
 def test_shuffled_split_repeated_deleted_and_restarted(serve, seed):
     rng, model, stored = random.Random(seed), MODELS[seed % len(MODELS)], Counter()
     waiting = sorted(

@@ -20,7 +20,9 @@ from tests.calls import (
     refused,
     timed,
 )
+from tests.stores import on_both_stores
 
+pytestmark = on_both_stores
 RNG = np.random.default_rng(0)
 ROWS = [
     {"t": t, "y": 9 * (t > 28) + RNG.normal(), "u": RNG.normal(), "lat": 45 + t / 1e5, "lon": 7}

@@ -19,10 +19,12 @@ from tests.calls import (
     post,
     refused,
 )
+from tests.stores import on_both_stores
 
 ROWS = [{"t": t, "y": t * 2.0} for t in range(6)]
 
 
+@on_both_stores
 def test_put_creates_repeats_and_conflicts(client):
     assert ok(client.put(S, json=LEVEL), 201)["state"]["mean"] == {"y": None}
     assert (
@@ -32,6 +34,7 @@ def test_put_creates_repeats_and_conflicts(client):
     assert "replace=true" in refused(client.put(S, json=TREND), 409)
 
 
+@on_both_stores
 def test_replacing_keeps_columns_that_the_new_model_does_not_use(client):
     both = {**TREND, "channels": ["y", "z"]}
     before = create(client, both, [{**row, "z": -row["y"]} for row in ROWS])["state"]
@@ -45,6 +48,7 @@ def test_replacing_keeps_columns_that_the_new_model_does_not_use(client):
     assert ok(client.put(S, json=both, params={"replace": True}))["state"] == before
 
 
+@on_both_stores
 def test_a_deleted_session_leaves_nothing_behind(client):
     create(client, CART)
     headers = {"Idempotency-Key": "k"}
@@ -58,6 +62,7 @@ def test_a_deleted_session_leaves_nothing_behind(client):
     )
 
 
+@on_both_stores
 def test_the_list_is_paged_by_name(client):
     names = ["a b", "b?#%&+", "tank:1", "é'\"", "=1+1"]
     for name in names:
@@ -73,6 +78,7 @@ def test_the_list_is_paged_by_name(client):
 
 
 @pytest.mark.parametrize("name", ["x" * 201, "a%2Fmeasurements", "a%0Ab", "%ff", "%00"])
+@on_both_stores
 def test_bad_names_are_refused(client, name):
     assert "name" in refused(client.put(f"/v1/sessions/{name}", json=LEVEL))
     assert "name" in refused(client.get(f"/v1/sessions/{name}/state"))
@@ -120,6 +126,7 @@ def test_a_prior_may_leave_states_unknown(client):
     assert (state["mean"], state["cov"]) == ({"y": None, "y_rate": 2}, [[None, None], [None, 9]])
 
 
+@on_both_stores
 def test_copies_beyond_those_stored_are_added(client):
     row = {"t": 1, "y": 5}
     create(client, LEVEL, [row] * 2)
@@ -128,6 +135,7 @@ def test_copies_beyond_those_stored_are_added(client):
     assert answer["state"]["mean"] == {"y": pytest.approx(5.25)}
 
 
+@on_both_stores
 def test_reading_ids_tell_repeats_apart(client):
     create(client, LEVEL)
     answers = [post(client, {"t": 1, "y": 5, "reading_id": key}) for key in (7, "b", "7", None)]
@@ -135,6 +143,7 @@ def test_reading_ids_tell_repeats_apart(client):
     assert column(get(client, "measurements")["rows"], "reading_id") == ["7", "b", None]
 
 
+@on_both_stores
 def test_an_idempotency_key_repeats_the_answer_for_a_day(serve, monkeypatch):
     def send(client, y, **params):
         headers = {"Idempotency-Key": '"one"'}
@@ -154,6 +163,7 @@ def test_an_idempotency_key_repeats_the_answer_for_a_day(serve, monkeypatch):
         assert ok(send(client, 2))["state"]["count"] == 3
 
 
+@on_both_stores
 def test_posted_rows_come_back_with_their_history(client):
     create(client, LEVEL, ROWS)
     answer = post(client, [{"t": 9, "y": 500}, ROWS[0], {"t": 1.5, "y": 2}], rows=True)
@@ -162,6 +172,7 @@ def test_posted_rows_come_back_with_their_history(client):
     assert (answer["late"], answer["outliers"], history[9]["outlier"]) == (1, 1, True)
 
 
+@on_both_stores
 def test_deleting_readings_needs_a_bound_and_includes_both_ends(client):
     create(client, LEVEL, ROWS)
     assert "all=true" in refused(client.delete(f"{S}/measurements"))
@@ -172,6 +183,7 @@ def test_deleting_readings_needs_a_bound_and_includes_both_ends(client):
     assert post(client, {"t": "2020-01-01", "y": 1})["state"]["t"] == "2020-01-01T00:00:00Z"
 
 
+@on_both_stores
 def test_a_request_that_overflows_changes_nothing(client):
     model = {"kind": "linear", "derivative": 0, "observation": 1e150, "channels": ["y"]}
     create(
@@ -184,6 +196,7 @@ def test_a_request_that_overflows_changes_nothing(client):
     assert (get(client, "state"), get(client, "measurements")) == before
 
 
+@on_both_stores
 def test_a_huge_first_reading_does_not_block_the_rest(client):
     model = {**LEVEL, "measurement_std": 1e-10, "process_cov": 1e-20, "outliers": "keep"}
     create(client, model, {"t": 0, "y": 1e150})
@@ -192,6 +205,7 @@ def test_a_huge_first_reading_does_not_block_the_rest(client):
 
 
 @pytest.mark.parametrize("channel", ["Y", "other"])
+@on_both_stores
 def test_stored_columns_match_exactly_in_sessions_and_in_filter(client, channel):
     create(client, LEVEL, ROWS)
     model = {**CART, "states": ["y", "v"], "channels": [channel]}
@@ -201,6 +215,7 @@ def test_stored_columns_match_exactly_in_sessions_and_in_filter(client, channel)
         post(client, {channel: 1})
 
 
+@on_both_stores
 def test_idle_sessions_leave_memory_and_come_back(serve):
     with serve(idle_seconds=0.01) as client:
         before = create(client, LEVEL, ROWS)["state"]

@@ -19,9 +19,9 @@ from tests.classifiers import (
     put_file,
     stored,
 )
+from tests.stores import FORMATS, on_both_stores, restore
 from tests.test_contract import ODD
 from tests.test_odd_fits import odd_table
-from tests.test_store import FORMATS, execute
 
 LDA = {"kind": "lda", "target": "y"}
 X, Y = [0.5, 1, 2.5, 3, 4.5, 2, 4, 5.5, 6, 7], ["well"] * 5 + ["sick"] * 5
@@ -31,6 +31,7 @@ LOSS = {"sick": {"treat": 0, "wait": 9}, "well": {"treat": 1, "wait": 0}}
 CLASSIFY = f"{C}/classify"
 
 
+@on_both_stores
 def test_a_classifier_is_stored_once_apart_from_fits_and_outlasts_a_restart(serve):
     with serve() as client:
         first = ok(client.put(C, json=LDA | {"data": DATA}), 201)
@@ -55,8 +56,9 @@ def test_a_classifier_is_stored_once_apart_from_fits_and_outlasts_a_restart(serv
             assert "no classifier 'c'" in refused(response, 404)
 
 
-def test_classifiers_of_every_kind_classify_as_when_they_were_stored(serve, tmp_path):
-    execute(tmp_path / "estimand.db", (FORMATS / "4.sql").read_text())
+@on_both_stores
+def test_classifiers_of_every_kind_classify_as_when_they_were_stored(serve, store, tmp_path):
+    restore(store, tmp_path, "4.sql")
     frozen = json.loads((FORMATS / "4.json").read_text())
     assert frozen["classifiers"].keys() == CLASSIFIER_KINDS.keys()
     with serve() as client:
@@ -138,6 +140,7 @@ def test_a_csv_may_be_all_text(client):
     assert column(found["rows"], "action") == ["toxic", "safe"]
 
 
+@on_both_stores
 def test_a_session_gives_the_rows(client):
     rows = [{"t": t, "x": x, "y": float(t > 4)} for t, x in enumerate(X)]
     create(client, TREND | {"channels": ["x", "y"]}, rows)

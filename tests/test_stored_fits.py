@@ -32,7 +32,7 @@ from tests.calls import (
     upload,
 )
 from tests.server import serving
-from tests.test_store import execute
+from tests.stores import execute, on_both_stores
 
 LINE = {"kind": "linear", "target": "y", "inputs": ["x"]}
 DATA = table(x=[0, 1, 2, 3, 4], y=[1.5, 2.5, 5.25, 7, 9])
@@ -48,6 +48,7 @@ def with_file(client, spec, name, content, method="POST", path="/v1/fits", **par
     return client.request(method, path, files=parts, params=params)
 
 
+@on_both_stores
 def test_a_fit_is_stored_once_and_outlasts_a_restart(serve):
     with serve() as client:
         first = ok(client.put(F, json=LINE | {"data": DATA}), 201)
@@ -68,6 +69,7 @@ def test_a_fit_is_stored_once_and_outlasts_a_restart(serve):
             refused(response, 404)
 
 
+@on_both_stores
 def test_a_refused_fit_leaves_the_old_one(client):
     first = fitted(client, LINE, DATA)
     assert "Row 1" in refused(
@@ -76,7 +78,8 @@ def test_a_refused_fit_leaves_the_old_one(client):
     assert ok(client.get(F)) == first
 
 
-def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, tmp_path, monkeypatch):
+@on_both_stores
+def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, store, monkeypatch):
     monkeypatch.setattr(registry, "_PIECE", 500)
     stage, count = Writer.stage, "SELECT count(DISTINCT fit) FROM fit_pieces"
 
@@ -93,9 +96,10 @@ def test_a_fit_in_many_commits_is_stored_whole_or_not_at_all(serve, tmp_path, mo
     with serve() as client:
         assert ok(client.get(F)) == first
         assert predicted(client, {"x": 0})["rows"][0]["y_expected"] == pytest.approx(1.15)
-    assert execute(tmp_path / "estimand.db", count) == [(1,)]
+    assert execute(store, count) == [(1,)]
 
 
+@on_both_stores
 def test_only_one_of_rival_puts_wins(client):
     def put(degree):
         return client.put(F, json=LINE | {"degree": degree, "data": DATA}).status_code
@@ -104,6 +108,7 @@ def test_only_one_of_rival_puts_wins(client):
         assert sorted(pool.map(put, range(4))) == [201, 409, 409, 409]
 
 
+@on_both_stores
 def test_fits_leave_memory_and_come_back(client, monkeypatch):
     monkeypatch.setattr(registry, "_ROOM", 1)
     for level in (1, 2):
