@@ -16,7 +16,7 @@ from service.store.keys import keep_key, key_file, read_key, sync_folder
 from service.store.link import Link
 from service.store.sources import Place, Source, await_stop
 from service.store.sqlite import SqliteLink, owning
-from service.store.writing import DROP_LOOSE_PIECES
+from service.store.writing import drop_loose
 
 _NAMED = ("sessions", "models", "fits", "classifiers")  # the other tables belong to rows of these
 
@@ -136,5 +136,5 @@ def _database(url: str, source: Source) -> Iterator[Link]:
         postgres.migrate(link, version)
         yield link
         postgres.migrate(link)
-        link.run(DROP_LOOSE_PIECES)
+        drop_loose(link)
         link.run("UPDATE estimand SET key = coalesce(?1, key)", source.key)

@@ -14,7 +14,8 @@ from service.errors import CannotStart, Stale
 from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
-from service.store.writing import DROP_LOOSE_PIECES
+from service.store.records import AnyWrite, FitWrite, Parked
+from service.store.writing import drop_loose
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
 _FEW, _MANY = 64, 512
@@ -80,6 +81,13 @@ class _Writer(Writer):
         self._pages = pages
         return apsw.SQLITE_OK
 
+    def write(self, writes: Sequence[AnyWrite]) -> None:
+        super().write(writes)
+        if any(isinstance(write, Parked | FitWrite) for write in writes):
+            # More pieces follow, and copying them all at once would be one long stall.
+            with suppress(apsw.Error):
+                self._empty_log()
+
     def _begun(self) -> Link:
         self._link.run(self._link.begin_writing)
         return self._link
@@ -134,7 +142,7 @@ class SqliteStore(Store):
                 opened.enter_context(owning(self.path))
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
-                self._prepare(link.connection)
+                self._prepare(link)
                 self.writer, self._opened = _Writer(link, readers, code), opened.pop_all()
         except filelock.Timeout:
             raise CannotStart(
@@ -144,7 +152,8 @@ class SqliteStore(Store):
         except (apsw.Error, OSError) as error:
             raise CannotStart(f"Cannot open the store {self.path}: {error}.") from None
 
-    def _prepare(self, writer: apsw.Connection) -> None:
+    def _prepare(self, link: SqliteLink) -> None:
+        writer = link.connection
         version = stored_format(writer)
         if writer.readonly("main") or writer.pragma("journal_mode", "wal") != "wal":
             raise CannotStart(f"{self.path} must be writable, and on a local disk.")
@@ -155,7 +164,7 @@ class SqliteStore(Store):
         writer.pragma("cache_size", -32 * 1024)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        writer.execute(DROP_LOOSE_PIECES)
+        drop_loose(link)
         # From here on, only giving room back ever waits, and for a reader.
         writer.set_busy_timeout(_IMPATIENT)
 
