@@ -4,6 +4,7 @@ import os
 import pty
 import stat
 import subprocess
+import time
 import tracemalloc
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,11 +14,11 @@ import pytest
 
 from service.errors import CannotStart
 from service.settings import place_of
-from service.store import migrations
+from service.store import migrations, sqlite
 from service.store.destinations import Replacing
 from service.store.keys import keep_key, read_key
 from service.store.opening import open_at
-from tests.calls import LEVEL, create, get, ok, post, timed
+from tests.calls import LEVEL, S, create, get, ok, post, timed
 from tests.server import ESTIMAND, ROOT, estimand, failure
 from tests.stores import FORMATS, copy, execute, new_database, on_both_stores, on_postgres, restore
 from tests.test_store import VERSIONS, assert_whole
@@ -118,6 +119,32 @@ def test_a_live_store_is_copied_as_it_was_at_one_moment(client, store, tmp_path)
     copy(store, saved, live=True, progress=lambda _: post(client, {"y": 3}))
     assert contents(saved) == before
     assert get(client, "state")["count"] > 2
+
+
+def test_no_write_waits_for_a_long_backup(serve, store, tmp_path, monkeypatch):
+    """The log passes the size at which a write would wait two seconds for brief readers."""
+    for name, value in (("_LOG_PAGES", 1), ("_TOO_MANY_PAGES", 100), ("_BRIEF", 1)):
+        monkeypatch.setattr(sqlite, name, value)
+
+    def write(share):
+        if share == 1:
+            post(client, {"y": 3})
+            time.sleep(1)
+            while Path(f"{store}-wal").stat().st_size < 120 * 4096:
+                assert client.post(f"{S}/measurements", json={"y": 3}).elapsed.seconds < 2
+
+    with serve() as client:
+        create(client, LEVEL, timed([1, 2]))
+        copy(store, tmp_path / "saved.db", live=True, progress=write)
+
+
+@on_postgres
+def test_the_pieces_of_an_unfinished_upload_or_fit_do_not_reach_postgres(store, origin):
+    whole = contents(origin)
+    execute(origin, "INSERT INTO blocks VALUES (-1, 0, 0, '[]', x'00', NULL)")
+    execute(origin, "INSERT INTO fit_pieces VALUES (1, 'answer', 0, x'00')")
+    copy(origin, store)
+    assert contents(store) == whole
 
 
 @pytest.mark.parametrize("origin", ["sqlite", "postgres"], indirect=True)

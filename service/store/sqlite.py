@@ -1,5 +1,6 @@
 """The store on one SQLite file, which one process owns and one connection writes."""
 
+import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
@@ -75,6 +76,7 @@ class _Writer(Writer):
     def __init__(self, link: SqliteLink, readers: Pool, code: str) -> None:
         super().__init__(code)
         self._link, self._readers, self._pages, self._too_many = link, readers, 0, _TOO_MANY_PAGES
+        self._copied, self._copied_at = 0, 0.0
         link.connection.set_wal_hook(self._note)
 
     def _note(self, _: apsw.Connection, __: str, pages: int) -> int:
@@ -101,10 +103,14 @@ class _Writer(Writer):
     def _empty_log(self) -> None:
         """The log starts afresh only at a moment when nobody reads, which may never come."""
         connection, pages, self._pages = self._link.connection, self._pages, 0
-        connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        _, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        if copied != self._copied:
+            self._copied, self._copied_at = copied, time.monotonic()
+        # A reader in another process, such as a backup, shows only by holding the copying up.
+        longest = max(self._readers.longest_use(), time.monotonic() - self._copied_at)
         if pages < _TOO_MANY_PAGES:
             self._too_many = _TOO_MANY_PAGES
-        elif pages >= self._too_many and self._readers.longest_use() < _BRIEF:
+        elif pages >= self._too_many and longest < _BRIEF:
             self._too_many = pages + _LOG_PAGES
             connection.set_busy_timeout(2000 * _BRIEF)
             try:
