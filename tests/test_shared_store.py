@@ -179,6 +179,14 @@ def test_a_newer_format_is_refused(store):
     assert execute(store, "SELECT format FROM estimand") == [(999,)]
 
 
+def test_the_format_does_not_change_under_a_running_replica(client, store, monkeypatch):
+    create(client, LEVEL)
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "DROP TABLE blocks"])
+    with pytest.raises(CannotStart, match="Stop every replica"):
+        PostgresStore(store, "")
+    assert post(client, ROWS)["accepted"] == len(ROWS)
+
+
 @pytest.mark.parametrize("table", ["sessions", "estimand"])
 def test_tables_of_another_program_are_refused(store, table):
     execute(store, f"CREATE TABLE {table} (x INT)")

@@ -14,7 +14,7 @@ from service.errors import CannotStart
 from service.store import migrations, postgres
 from service.store.keys import keep_key, key_file, read_key, sync_folder
 from service.store.link import Link
-from service.store.sources import Place, Source, await_stop
+from service.store.sources import Place, Source
 from service.store.sqlite import SqliteLink, owning
 from service.store.writing import drop_loose
 
@@ -124,9 +124,8 @@ def _database(url: str, source: Source) -> Iterator[Link]:
     # The migrations before this only added tables and optional columns, so older rows fit it.
     version = max(source.format, migrations.FIRST_SHARED)
     with postgres.connected(url) as link, link.connection.transaction():
-        link.connection.execute(postgres.UNHURRIED)
         postgres.reserve(link)
-        await_stop(link, "A service is running on the destination. Stop it first.")
+        postgres.require_stopped(link, "A service is running on the destination. Stop it first.")
         if not (found := postgres.stored_format(link)):
             postgres.create_tables(link)
         elif _has_rows(link, found):

@@ -1,6 +1,7 @@
 """The store on PostgreSQL, which any number of processes share."""
 
 import selectors
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -46,10 +47,14 @@ _JSON = r"CAST(replace({}, '\u0000', '\ufffd') AS json)"
 _IMPATIENT = "SET lock_timeout = '2ms'"
 # Nor may a holder wait for ever, as it would for a process that is frozen and still connected.
 _PATIENT = "SET lock_timeout = '10s'"
-# A copy takes as long as it takes, whatever limits the server sets for requests.
-UNHURRIED = "SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0"
+# A copy or a migration takes as long as it takes, whatever limits the server sets.
+_UNHURRIED = "SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0"
 # Advisory locks, by schema. One is for making tables. A service's links share the other.
 _MAKING, _SERVING = (f"{migrations.APPLICATION_ID + k}, hashtext(current_schema())" for k in (0, 1))
+_OLDER_RUNNING = (
+    "This release changes the store's format, and an older one is running on it. "
+    "Stop every replica first. The store is unchanged."
+)
 
 
 def _pieces(types: str, columns: Sequence[Sequence[Any]]) -> Iterator[slice]:
@@ -179,8 +184,10 @@ class PostgresStore(Store):
         self.writer = _Writer(self._own, code)
         with connected(url) as link, link.connection.transaction():
             reserve(link)
-            if not stored_format(link):
+            if not (version := stored_format(link)):
                 create_tables(link)
+            elif version < len(migrations.MIGRATIONS):
+                require_stopped(link, _OLDER_RUNNING)
             migrate(link)
             self.key = stored_key(link)
 
@@ -213,7 +220,7 @@ def connected(url: str) -> Iterator[PostgresLink]:
             "with any special character of the password percent-encoded."
         )
     try:
-        with closing(PostgresLink(url)) as link:
+        with closing(PostgresLink(url, _UNHURRIED)) as link:
             yield link
     except psycopg.Error as error:
         raise CannotStart(f"Cannot use the store on PostgreSQL: {reason(error)}.") from None
@@ -228,10 +235,18 @@ def reserve(link: PostgresLink) -> None:
     link.run(f"SELECT pg_advisory_xact_lock({_MAKING})")
 
 
-def is_served(link: PostgresLink) -> bool:
-    """Whether a service is running on this store."""
-    held = f"CASE WHEN pg_try_advisory_lock({_SERVING}) THEN NOT pg_advisory_unlock({_SERVING})"
-    return bool(link.rows(f"SELECT {held} ELSE current_schema() IS NOT NULL END")[0][0])
+def require_stopped(link: PostgresLink, refusal: str) -> None:
+    """Raise if a service is running on this store."""
+    served = (
+        f"SELECT CASE WHEN pg_try_advisory_lock({_SERVING}) "
+        f"THEN NOT pg_advisory_unlock({_SERVING}) ELSE current_schema() IS NOT NULL END"
+    )
+    # The connections of one that has just stopped take a moment to go.
+    deadline = time.monotonic() + 1
+    while link.rows(served) == [(True,)]:
+        if time.monotonic() > deadline:
+            raise CannotStart(refusal)
+        time.sleep(0.05)
 
 
 def stored_format(link: PostgresLink) -> int:

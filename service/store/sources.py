@@ -1,7 +1,6 @@
 """Reading a whole store from outside its service, without making, migrating or changing it."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
@@ -66,21 +65,11 @@ def _file(path: Path, live: bool) -> Iterator[Source]:
 def _database(url: str, live: bool) -> Iterator[Source]:
     def confirm() -> None:
         if not live:
-            await_stop(link, _IN_USE)
+            postgres.require_stopped(link, _IN_USE)
 
     with postgres.connected(url) as link:
         confirm()
-        link.connection.execute(postgres.UNHURRIED)
         link.run(link.begin_reading)
         if not (version := postgres.stored_format(link)):
             raise CannotStart("There is no store in that database.")
         yield Source(link, version, postgres.stored_key(link), confirm)
-
-
-def await_stop(link: postgres.PostgresLink, refusal: str) -> None:
-    """The connections of a service that has just stopped take a moment to go."""
-    deadline = time.monotonic() + 1
-    while postgres.is_served(link):
-        if time.monotonic() > deadline:
-            raise CannotStart(refusal)
-        time.sleep(0.05)
