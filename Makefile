@@ -9,6 +9,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 run: .venv/run.ready
 	$(BIN)/estimand serve $(ARGS)
 
+# Tests on PostgreSQL skip unless TEST_POSTGRES is the URL of a database that they may fill.
 test: .venv/test.ready
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
