@@ -171,6 +171,17 @@ def test_replicas_that_start_together_make_one_store_with_one_key(store):
     assert execute(store, "SELECT format, key FROM estimand") == [(len(migrations.MIGRATIONS), key)]
 
 
+def test_replicas_accept_one_key_and_their_log_says_how_to_get_it(serve, store, caplog):
+    caplog.set_level("INFO", "estimand")
+    with serve(read_key="reader") as one, serve(read_key="reader") as other:
+        ((key,),) = execute(store, "SELECT key FROM estimand")
+        for client, status in ((one, 201), (other, 200)):
+            refused(client.put(S, json=LEVEL), 401)
+            ok(client.put(S, json=LEVEL, headers={"authorization": f"Bearer {key}"}), status)
+    assert "estimand key" in caplog.text
+    assert key not in caplog.text
+
+
 def test_a_newer_format_is_refused(store):
     PostgresStore(store, "").close()
     execute(store, "UPDATE estimand SET format = 999")

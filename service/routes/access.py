@@ -1,7 +1,6 @@
 """Who may do what: keys, foreign web pages, and overload."""
 
 import logging
-import os
 import re
 import secrets
 from contextlib import closing
@@ -15,6 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from service.errors import CannotStart, Forbidden, Invalid, Problem, Unauthorized, Unavailable
 from service.routes.problems import problem
 from service.settings import Settings, is_loopback
+from service.store.keys import keep_key, key_file, new_key, read_key
 from service.store.opening import open_at
 
 STATIC = "/static-offline-docs"
@@ -27,6 +27,7 @@ _COMPUTES = re.compile(
     r"/v1/(filter|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
     r"|classifiers/[^/]+/classify)"
 )
+_KEY_NEEDED = "Requests need 'Authorization: Bearer KEY'. `estimand key` prints the key, from %s"
 _log = logging.getLogger("estimand")
 
 
@@ -42,17 +43,15 @@ def full_key(settings: Settings) -> str | None:
         return None
     if not isinstance(settings.store, Path):
         with closing(open_at(settings.store, "")) as store:
+            _log.info(_KEY_NEEDED, "the database")
             return store.key
-    path = settings.store.with_name(f"{settings.store.name}.key")
+    path = key_file(settings.store)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists() or not path.read_text().strip():
-            with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(f"{secrets.token_urlsafe(32)}\n")
-                file.flush()
-                os.fsync(file.fileno())
-        _log.info("Requests need 'Authorization: Bearer KEY'. The key is in %s", path.resolve())
-        return path.read_text().strip()
+        if (key := read_key(settings.store)) is None:
+            keep_key(settings.store, key := new_key())
+        _log.info(_KEY_NEEDED, path.resolve())
+        return key
     except OSError as error:
         raise CannotStart(f"Cannot keep a key in {path}: {error}. Set ESTIMAND_API_KEY.") from None
 
