@@ -3,7 +3,7 @@
 import ipaddress
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -22,12 +22,18 @@ def place_of(store: object) -> object:
     return Path(store)
 
 
+def _share(whole: int, settings: dict[str, Any]) -> int:
+    """Each worker's part of what the machine has."""
+    return max(1, whole // int(settings.get("workers", 1)))
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="ESTIMAND_", env_ignore_empty=True, frozen=True)
 
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     store: Annotated[Path | SecretStr, BeforeValidator(place_of)] = Path("estimand.db")
+    workers: PositiveInt = 1
     cache: Path | None = None
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
@@ -50,11 +56,13 @@ class Settings(BaseSettings):
     max_generated_rows: PositiveInt = 10_000_000
     max_cells: PositiveInt = Field(default_factory=lambda: min(200_000_000, usable_memory() // 64))
     max_seconds: PositiveFloat = 120
-    max_workers: PositiveInt = os.cpu_count() or 1
+    max_workers: PositiveInt = Field(default_factory=lambda own: _share(os.cpu_count() or 1, own))
     max_streams: PositiveInt = 2048
     max_requests: PositiveInt = 2048
     # NumPy, Polars and Arrow each keep freed memory for their own use, so the share is small.
-    max_buffered_bytes: PositiveInt = Field(default_factory=lambda: usable_memory() // 4)
+    max_buffered_bytes: PositiveInt = Field(
+        default_factory=lambda own: _share(usable_memory() // 4, own)
+    )
 
     def beyond(self, limit: str) -> str:
         """The end of a sentence that names a limit."""

@@ -1,7 +1,6 @@
 """Who may do what: keys, foreign web pages, and overload."""
 
 import logging
-import os
 import re
 import secrets
 from collections.abc import Awaitable
@@ -20,6 +19,7 @@ from service.routes.dialects import INFLUX_PATHS, influx_keys
 from service.routes.problems import refusal
 from service.routes.traffic import Traffic
 from service.settings import Settings, is_loopback
+from service.store.keys import keep_key, key_file, new_key, read_key
 from service.store.opening import open_at
 
 STATIC = "/static-offline-docs"
@@ -32,6 +32,7 @@ _COMPUTES = re.compile(
     r"/v1/(filter|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
     r"|classifiers/[^/]+/classify)"
 )
+_KEY_NEEDED = "Requests need 'Authorization: Bearer KEY'. `estimand key` prints the key, from %s"
 _log = logging.getLogger("estimand")
 
 
@@ -47,18 +48,16 @@ def full_key(settings: Settings) -> str | None:
         return None
     if not isinstance(settings.store, Path):
         with closing(open_at(settings.store, "")) as store:
-            hide(key := store.key)
-            return key
-    path = settings.store.with_name(f"{settings.store.name}.key")
+            _log.info(_KEY_NEEDED, "the database")
+            hide(store.key)
+            return store.key
+    path = key_file(settings.store)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists() or not path.read_text().strip():
-            with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.write(f"{secrets.token_urlsafe(32)}\n")
-                file.flush()
-                os.fsync(file.fileno())
-        _log.info("Requests need 'Authorization: Bearer KEY'. The key is in %s", path.resolve())
-        hide(key := path.read_text().strip())
+        if (key := read_key(settings.store)) is None:
+            keep_key(settings.store, key := new_key())
+        _log.info(_KEY_NEEDED, path.resolve())
+        hide(key)
         return key
     except OSError as error:
         raise CannotStart(f"Cannot keep a key in {path}: {error}. Set ESTIMAND_API_KEY.") from None

@@ -1,6 +1,7 @@
 """The store on one SQLite file, which one process owns and one connection writes."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
 from itertools import chain
@@ -15,6 +16,7 @@ from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
 from service.store.records import AnyWrite, FitWrite, Parked
+from service.store.writing import drop_loose
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
 _FEW, _MANY = 64, 512
@@ -46,6 +48,9 @@ class SqliteLink(Link):
     def rows(self, query: str, *values: Any) -> list[Any]:
         return self.connection.execute(query, values).fetchall()
 
+    def stream(self, query: str) -> Generator[Any, None, None]:
+        yield from self.connection.execute(query)
+
     def run(self, statement: str, *values: Any) -> int:
         self.connection.execute(statement, values)
         return self.connection.changes()
@@ -71,6 +76,7 @@ class _Writer(Writer):
     def __init__(self, link: SqliteLink, readers: Pool, code: str) -> None:
         super().__init__(code)
         self._link, self._readers, self._pages, self._too_many = link, readers, 0, _TOO_MANY_PAGES
+        self._copied, self._copied_at = 0, 0.0
         link.connection.set_wal_hook(self._note)
 
     def _note(self, _: apsw.Connection, __: str, pages: int) -> int:
@@ -97,10 +103,14 @@ class _Writer(Writer):
     def _empty_log(self) -> None:
         """The log starts afresh only at a moment when nobody reads, which may never come."""
         connection, pages, self._pages = self._link.connection, self._pages, 0
-        connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        _, copied = connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_PASSIVE)
+        if copied != self._copied:
+            self._copied, self._copied_at = copied, time.monotonic()
+        # A reader in another process, such as a backup, shows only by holding the copying up.
+        longest = max(self._readers.longest_use(), time.monotonic() - self._copied_at)
         if pages < _TOO_MANY_PAGES:
             self._too_many = _TOO_MANY_PAGES
-        elif pages >= self._too_many and self._readers.longest_use() < _BRIEF:
+        elif pages >= self._too_many and longest < _BRIEF:
             self._too_many = pages + _LOG_PAGES
             connection.set_busy_timeout(2000 * _BRIEF)
             try:
@@ -119,6 +129,11 @@ class _Writer(Writer):
                 self._link.connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
 
+def owning(path: Path) -> filelock.BaseFileLock:
+    """The lock of the one process that may change a store. It waits for no other."""
+    return filelock.FileLock(f"{path.resolve()}.lock", 0, thread_local=False)
+
+
 class SqliteStore(Store):
     shared = False
     errors = (apsw.Error,)
@@ -130,10 +145,10 @@ class SqliteStore(Store):
         try:
             with ExitStack() as opened:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                opened.enter_context(filelock.FileLock(f"{self.path}.lock", 0, thread_local=False))
+                opened.enter_context(owning(self.path))
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
-                self._prepare(link.connection)
+                self._prepare(link)
                 self.writer, self._opened = _Writer(link, readers, code), opened.pop_all()
         except filelock.Timeout:
             raise CannotStart(
@@ -143,7 +158,8 @@ class SqliteStore(Store):
         except (apsw.Error, OSError) as error:
             raise CannotStart(f"Cannot open the store {self.path}: {error}.") from None
 
-    def _prepare(self, writer: apsw.Connection) -> None:
+    def _prepare(self, link: SqliteLink) -> None:
+        writer = link.connection
         version = stored_format(writer)
         if writer.readonly("main") or writer.pragma("journal_mode", "wal") != "wal":
             raise CannotStart(f"{self.path} must be writable, and on a local disk.")
@@ -154,12 +170,7 @@ class SqliteStore(Store):
         writer.pragma("cache_size", -32 * 1024)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        # These are of an upload or a fit that was never stored whole.
-        writer.execute("DELETE FROM blocks WHERE session < 0")
-        writer.execute(
-            "DELETE FROM fit_pieces "
-            "WHERE fit NOT IN (SELECT id FROM fits UNION ALL SELECT id FROM classifiers)"
-        )
+        drop_loose(link)
         # From here on, only giving room back ever waits, and for a reader.
         writer.set_busy_timeout(_IMPATIENT)
 

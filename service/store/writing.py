@@ -91,6 +91,13 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
             _each(link, _DROP_ALL.format(table=table, key="session"), "i", gone)
 
 
+def drop_loose(link: Link) -> None:
+    """Delete the pieces of any upload or fit that was never stored whole."""
+    link.run("DELETE FROM blocks WHERE session < 0")
+    stored = "SELECT id FROM fits UNION ALL SELECT id FROM classifiers"
+    link.run(f"DELETE FROM fit_pieces WHERE fit NOT IN ({stored})")
+
+
 def _each(link: Link, statement: str, types: str, rows: Sequence[tuple[Any, ...]]) -> int:
     return link.many(statement, types, list(zip(*rows, strict=True))) if rows else 0
 
