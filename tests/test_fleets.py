@@ -9,7 +9,9 @@ import pytest
 
 from estimators import compiled
 from service import app
+from service.errors import Unavailable
 from service.fleets import feeding, tending
+from service.store.base import Writer
 from tests.calls import CART, LEVEL, TREND, eventually, filtered, ok, post, refused, upload
 from tests.stores import on_both_stores
 from tests.test_families import MODELS, readings
@@ -256,6 +258,20 @@ def test_heads_of_other_code_are_rebuilt(serve, monkeypatch):
                 assert states(client)[0]["t"] == row["t"] - 1
             post(client, row, M)
             assert agrees(client, "a", rows[: row["t"] + 1])
+
+
+def test_the_state_table_needs_no_write_after_an_upgrade(serve, monkeypatch):
+    def full(*_):
+        raise Unavailable("The disk is full.")
+
+    with serve() as client:
+        fleet(client, TREND, noisy(9, session="a"))
+        (before,) = states(client)
+    monkeypatch.setattr(app, "fingerprint", lambda: "other")
+    monkeypatch.setattr(Writer, "stage", full)
+    with serve() as client:
+        assert states(client)[0] | {"age": 0} == before | {"age": 0}
+        assert len(ok(client.get(f"{M}/history"))["rows"]) == 9
 
 
 def test_a_first_upload_learns_as_the_batch_filter_does(client):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from service.errors import Conflict, Invalid, shown
+from service.errors import Conflict, Invalid, Unavailable, shown
 from service.fleets.feeding import Feeding
 from service.fleets.fleet import SESSION, Batch, Delivery, Fleet, missing_model
 from service.fleets.names import named_rows
@@ -184,11 +184,16 @@ class Fleets:
     ) -> States:
         """Of the sessions after a name, or `only` of those among them with these names."""
         sessions, budget = self._sessions, Budget(self._sessions.settings)
-        reading = partial(
-            read_states, fleet, Among(fleet.stored.id, after, only), limit, sessions.engines
-        )
-        while (found := await sessions.consult(reading)).behind:
-            await self._tending.catch_up(found.behind, budget)
+        among, replays = Among(fleet.stored.id, after, only), False
+        reading = partial(read_states, fleet, among, limit, sessions.loader)
+        while (found := await sessions.consult(partial(reading, replays))).behind:
+            try:
+                await self._tending.catch_up(found.behind, budget)
+            except Unavailable:
+                if replays or budget.left < 0:
+                    raise
+            # The disk may be full, or a replica of another release may keep writing its own heads.
+            replays = True
         return found
 
     async def walk(self, fleet: Fleet, start: Callable[[Fleet], AnyWalk]) -> AnyWalk:

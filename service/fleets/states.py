@@ -15,6 +15,7 @@ from service.sessions.budget import Budget
 from service.sessions.columns import Run, grid_headings
 from service.sessions.engine import Engines
 from service.sessions.heads import DATES, ESTIMATE, ID, LAST_MEASURED, TAG, TIME, VERSION
+from service.sessions.loading import Loader
 from service.store.records import Entry
 from service.store.view import Among, View
 from service.tables.times import time_series
@@ -67,8 +68,15 @@ class States(NamedTuple):
 
 
 def read_states(
-    fleet: Fleet, among: Among, limit: int | None, engines: Engines, view: View, budget: Budget
+    fleet: Fleet,
+    among: Among,
+    limit: int | None,
+    loader: Loader,
+    replays: bool,
+    view: View,
+    budget: Budget,
 ) -> States:
+    """Sessions whose heads are other code's count as behind, unless it `replays` them."""
     fleet = fleet.as_in(view)
     width, left = heads.fixed_words(fleet.engine), limit or 2**62
     kept, size = [*_KEPT, *range(ESTIMATE, width)], _BYTES_A_FETCH // (8 * width) + 1
@@ -80,10 +88,14 @@ def read_states(
         if len(odd := np.flatnonzero(words[:, TAG] == 0)):
             words = words.copy()
             for k, entry in view.entries([own[place] for place in odd.tolist()]).items():
-                if entry.behind or (head := heads.current(entry, view.code)) is None:
+                head = heads.current(entry, view.code)
+                if entry.behind or (head is None and not replays):
                     behind.append(entry.session.name)
-                else:
-                    words[odd[k]] = _translated(head, entry, fleet, engines)
+                    continue
+                if head is None:
+                    budget.afford()
+                    head = heads.head_of(next(loader.load([entry], view)).snapshot, view.code)
+                words[odd[k]] = _translated(head, entry, fleet, loader.engines)
         names.append(pl.Series(own, dtype=pl.String))
         pages.append(words[:, kept])
         budget.hold(size * (len(pages) - 1) * len(kept))

@@ -89,11 +89,7 @@ class Walk(ABC):
         if self._left is None:
             self._left = self._begin(view)
         entries, more = self._stretch(view)
-        if behind := [
-            entry.session.name
-            for entry in entries
-            if entry.behind or heads.current(entry, view.code) is None
-        ]:
+        if behind := [entry.session.name for entry in entries if entry.behind]:
             return behind
         view, begun = self._prepared(entries, view), time.monotonic()
         now, self.done = begun, not more
