@@ -9,9 +9,8 @@ import apsw
 
 from service.errors import CannotStart
 from service.store.destinations import Replacing, filling
-from service.store.migrations import FIRST_SHARED, columns_of
+from service.store.migrations import columns_of
 from service.store.sources import Place, reading
-from service.store.writing import DROP_UNFINISHED
 
 Progress = Callable[[float], None]  # told the share of the rows that is done
 _BYTES_A_BATCH, _ROWS_A_BATCH = 2**22, 4096
@@ -57,8 +56,6 @@ def copy_store(
                         progress(done / sum(counts.values()))
             if done != sum(counts.values()):
                 raise CannotStart("The source is damaged: its tables and their indexes disagree.")
-            for statement in DROP_UNFINISHED if source.format >= FIRST_SHARED else ():
-                link.run(statement)
             source.confirm()
     except apsw.Error as error:
         raise CannotStart(f"Nothing was copied: {error}.") from None

@@ -58,12 +58,6 @@ _PUT_RECEIPTS = (
     "INSERT INTO receipts {} ON CONFLICT (session, key) DO UPDATE "
     "SET request = excluded.request, answer = excluded.answer, expires = excluded.expires"
 )
-# The pieces of an upload or a fit that was never stored whole.
-DROP_UNFINISHED = (
-    "DELETE FROM blocks WHERE session < 0",
-    "DELETE FROM fit_pieces WHERE fit NOT IN "
-    "(SELECT id FROM fits UNION ALL SELECT id FROM classifiers)",
-)
 _ENDS = -(2**63), 2**63 - 1
 
 
