@@ -16,6 +16,7 @@ from service.fleets.gauges import gauges
 from service.fleets.names import meant_names
 from service.fleets.tables import Crossings, Forecasts, Histories, Table
 from service.fleets.walking import Asked
+from service.routes import metrics
 from service.routes.bodies import header, sessions_of
 from service.routes.reference import answers
 from service.routes.replies import Name, fleets_of, next_url, table_reply, wanted_media
@@ -33,7 +34,6 @@ from service.tables.formats import JSON
 
 router = APIRouter(prefix="/v1/models/{name}", tags=["Fleets"])
 
-_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
 _TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 _GAUGE = 'estimand_estimate{model="rooms",session="rooms:hall",state="temp"} 21.4\n'
 _ADVICE = "Name fewer sessions with ?session=, or take the table as pages of JSON."
@@ -125,4 +125,4 @@ async def get_fleet_metrics(
     pieces, headers = gauges(states, time.time_ns()), {"Vary": "Accept-Encoding"}
     if _TAKES_GZIP.search(header(request, b"accept-encoding")):
         pieces, headers["Content-Encoding"] = _gzipped(pieces), "gzip"
-    return StreamingResponse(pieces, headers=headers, media_type=_PROMETHEUS)
+    return StreamingResponse(pieces, headers=headers, media_type=metrics.MEDIA_TYPE)
