@@ -1,5 +1,6 @@
 """The files under deploy/, with the programs that need no container."""
 
+import json
 import os
 import re
 import shutil
@@ -8,16 +9,18 @@ import subprocess
 import threading
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from string import Template
 
 import httpx
 import pytest
 import yaml
 
-from tests.calls import TREND, S, create, eventually, get, ok, paged, refused, upload
+from tests.calls import LEVEL, TREND, S, create, eventually, get, ok, paged, post, refused, upload
 from tests.server import ROOT, free_port, serving
 from tests.stores import on_postgres
 
 DEPLOY = ROOT / "deploy"
+PROMETHEUS = DEPLOY / "prometheus" / "prometheus.yml"
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 needs_nginx = pytest.mark.skipif(not NGINX, reason="needs nginx")
 
@@ -79,13 +82,18 @@ def test_the_proxy_serves_from_whichever_replica_is_up(store, tmp_path):
         text = "t,y\n" + "".join(f"{t},{t % 9}.0625\n" for t in range(100_000))
         assert ok(upload(client, text))["accepted"] == 100_000
         assert len(paged(client, "history", to=9, limit=3)) == 10
+        with client.stream("GET", f"{S}/events") as events:
+            states = (json.loads(line[5:]) for line in events.iter_lines() if line[:5] == "data:")
+            assert next(states)["count"] == 100_000
+            post(client, {"y": 1})
+            assert next(states)["count"] == 100_001
 
         (first, _), (second, _) = replicas
         first.kill()
         first.wait()
         for y in range(4):
             ok(client.post(f"{S}/measurements", json={"y": y}))
-        assert get(client, "state")["count"] == 100_004
+        assert get(client, "state")["count"] == 100_005
         second.kill()
         second.wait()
         response = client.post("/write?p=hunter2", content="m y=1")
@@ -126,6 +134,38 @@ def test_the_proxy_never_repeats_a_post_or_holds_back_an_event(tmp_path):
         assert server.taken == ["POST", "GET", "GET"]
         with client.stream("GET", "/events", timeout=10) as events:
             assert next(events.iter_lines()) == "data: 1"
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus")
+def test_prometheus_has_an_answer_to_every_query_of_the_dashboard(store, tmp_path):
+    subprocess.run(["promtool", "check", "config", "--syntax-only", PROMETHEUS], check=True)
+    dashboard = json.loads(read("grafana/dashboards/fleet.json"))
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    chosen = {"model": "b", "state": "y", "session": "b:one"}
+    env = os.environ | {"ESTIMAND_API_KEY": "writer", "ESTIMAND_READ_KEY": "reader"}
+    env |= {"MONITORED_SERVICE": "127.0.0.1", "MONITORED_MODELS": "a,b", "TMPDIR": str(tmp_path)}
+
+    with serving(store, env=env) as (_, client):
+        client.headers["authorization"] = "Bearer writer"
+        for model in "ab":
+            create(client, LEVEL, {"session": "one", "y": 1}, f"/v1/models/{model}")
+        # A fixed address takes the place of Docker's DNS.
+        fixed = 'static_configs: [{targets: ["MONITORED_SERVICE:8000"]}]'
+        text = re.sub("dns_sd_configs.*", fixed, PROMETHEUS.read_text())
+        text = text.replace(":8000", f":{client.base_url.port}").replace("15s", "1s")
+        (tmp_path / "prometheus.yml").write_text(text)
+        start, port = shutil.copy(PROMETHEUS.with_name("start.sh"), tmp_path), free_port()
+        command = ["sh", start, f"--web.listen-address=127.0.0.1:{port}"]
+        command.append(f"--storage.tsdb.path={tmp_path / 'series'}")
+        with program(command, port, "/-/ready", tmp_path / "log", env=env) as prometheus:
+
+            def found(query):
+                own = {"query": Template(query).substitute(chosen)}
+                return ok(prometheus.get("/api/v1/query", params=own))["data"]["result"]
+
+            eventually(lambda: found("sum(up) == 3"), 60)
+            for query in queries:
+                eventually(lambda query=query: found(query))
 
 
 def test_compose_publishes_only_on_loopback_and_has_no_secret_of_its_own():

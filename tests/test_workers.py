@@ -1,6 +1,8 @@
 """`estimand serve --workers`."""
 
+import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -24,6 +26,10 @@ def children(process):
 
 def workers_of(process):
     return [pid for pid, command in children(process).items() if "spawn_main" in command]
+
+
+def reporting(client):
+    return set(map(int, re.findall(r'worker="(\d+)"', client.get("/metrics").text)))
 
 
 def is_listening(client):
@@ -64,6 +70,7 @@ def test_workers_share_sessions_and_finish_their_requests_when_told_to_stop(serv
             finally:
                 os.kill(idle, signal.SIGCONT)
         assert get(client, "state") == filtered(client, LEVEL, rows)["state"]
+        eventually(lambda: reporting(client) == set(workers))
 
         process.terminate()
         eventually(lambda: log.read_text().count("Waiting for connections to close") == 2)
@@ -72,7 +79,9 @@ def test_workers_share_sessions_and_finish_their_requests_when_told_to_stop(serv
             assert own.recv(4096).startswith(b"HTTP/1.1 200")
     assert process.wait(30) == 0
     assert execute(store, "SELECT count FROM sessions") == [(8,)]
-    assert "Traceback" not in log.read_text()
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert {line["pid"] for line in lines} == {process.pid, *workers}
+    assert "error" not in {line["level"] for line in lines}
 
 
 @on_postgres
