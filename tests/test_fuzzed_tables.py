@@ -99,7 +99,8 @@ def multipart(body, media):
 def sent(client, rng, media, wrapping):
     body, query = rng.choice(FILES[media]), rng.choice(QUERIES)
     if wrapping == "gzip":
-        return upload(client, damaged(gzip.compress(body, mtime=0), rng), media, **query)
+        packed = damaged(gzip.compress(body, mtime=0), rng), gzip.compress(damaged(body, rng))
+        return upload(client, rng.choice(packed), media, **query)
     if wrapping is None and rng.random() < 0.2:
         return upload(client, damaged(body, rng), media, f"{FLEET}/measurements", **query)
     if wrapping is None and rng.random() < 0.6:
