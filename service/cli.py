@@ -66,6 +66,10 @@ def _parser() -> argparse.ArgumentParser:
 def _serve(**options: Any) -> None:
     """Run the HTTP service. Keys and limits are ESTIMAND_* environment variables."""
     settings = Settings(**options)
+    if settings.workers > 1 and isinstance(settings.store, Path):
+        raise CannotStart(
+            "One process owns a SQLite store. For --workers, use --store postgresql://… instead."
+        )
     logs.start(settings)
     # Idle threads of these libraries spin, on the cores that readings need. Workers inherit this.
     for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):

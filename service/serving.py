@@ -8,7 +8,6 @@ import signal
 import sys
 import threading
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -27,10 +26,6 @@ _log = logging.getLogger("estimand")
 
 def serve(settings: Settings) -> None:
     """Returns once it has been told to stop, and has finished the requests in progress."""
-    if settings.workers > 1 and isinstance(settings.store, Path):
-        raise CannotStart(
-            "One process owns a SQLite store. For --workers, use --store postgresql://… instead."
-        )
     # A store that cannot be used is refused now, in one line, and not after compiling.
     open_store(settings).close()
     if settings.workers == 1:

@@ -28,8 +28,6 @@ FLEETS, MEMBERS = {"m": TREND, "learners": LEARNING, "meters": LEVEL}, 12
 # A thread for each, all on the same few sessions.
 WRITERS = ["single", "single", "untimed", "untimed", "upload", "fleet", "fleet", "untimed_fleet"]
 ROUNDS = int(os.environ.get("FAULT_ROUNDS", 1))
-# The most seconds between a writer's requests. A long run is not in the suite, and goes flat out.
-PAUSE = 0.15 if ROUNDS == 1 else 0
 
 
 class Request(NamedTuple):
@@ -60,6 +58,7 @@ class Ledger:
         self.progress = [0] * len(WRITERS)
         # Odd while the database is away, or a replica has yet to find it again.
         self.outages = 0
+        self.resting = False
 
     def acknowledge(self, request):
         with self._lock:
@@ -166,8 +165,9 @@ class Writer:
 
     def run(self):
         with self._client:
-            while not self._ledger.stopping.wait(self._rng.uniform(0, PAUSE)):
-                self._deliver(getattr(self, WRITERS[self._place])())
+            while not self._ledger.stopping.wait(self._rng.uniform(0, 0.03)):
+                if not self._ledger.resting:
+                    self._deliver(getattr(self, WRITERS[self._place])())
 
 
 class Replica(ExitStack):
@@ -183,7 +183,6 @@ class Replica(ExitStack):
     def crash(self):
         self.process.kill()
         self.close()
-        self.start()
 
     def health(self):
         return self.client.get("/healthz").status_code
@@ -215,14 +214,15 @@ def assert_stored_once(client, ledger):
 
 
 def agrees(replicas, name, size):
-    """False if it has learned again meanwhile."""
+    """False while it has learning to do."""
     first, second = (replica.client for replica in replicas)
     session = ok(first.get(f"/v1/sessions/{name}"))
     model = session["model"] | (session["learned"] or {})
     whole = filtered(second, model, {"session": name}, rows=False)
     if ok(second.get(f"/v1/sessions/{name}")) != session:
         return False
-    assert bool(session["learned"]) == name.startswith("learn")
+    if whole["learned"] and not session["learned"]:
+        return False
     assert session["state"] == whole["state"]
     assert session["state"]["count"] == size
     return True
@@ -237,7 +237,7 @@ def cluster():
 def test_no_fault_loses_a_row_counts_one_twice_or_shows_an_old_state(cluster, tmp_path):
     ledger, recoveries = Ledger(), []
 
-    def everyone_goes_on(requests=4):
+    def everyone_goes_on(requests=6):
         """No writer starves, whatever the others do."""
         goals = [done + requests for done in ledger.progress]
 
@@ -267,6 +267,11 @@ def test_no_fault_loses_a_row_counts_one_twice_or_shows_an_old_state(cluster, tm
             for replica, mode in zip(replicas, ("fast", "immediate"), strict=True):
                 replica.crash()
                 everyone_goes_on()
+                # A start takes seconds, in which the writers would only use up the suite's time.
+                ledger.resting = ROUNDS == 1
+                replica.start()
+                ledger.resting = False
+                everyone_goes_on()
                 recoveries.append(restart_database(cluster, mode, replicas, ledger))
                 everyone_goes_on(1)
                 ledger.outages += 1
@@ -278,6 +283,7 @@ def test_no_fault_loses_a_row_counts_one_twice_or_shows_an_old_state(cluster, tm
         sizes = assert_stored_once(replicas[0].client, ledger)
         for name, size in sizes.items():
             eventually(lambda name=name, size=size: agrees(replicas, name, size))
+        assert ok(replicas[1].client.get("/v1/sessions/learning"))["learned"]
     assert ledger.events["POST 503"]
     assert "Traceback" not in (tmp_path / "log").read_text()
     print(f"\n{sum(ledger.progress)} writes, {sum(sizes.values())} rows: {dict(ledger.events)}")
