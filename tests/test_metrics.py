@@ -165,19 +165,23 @@ def prometheus(folder, target, key, paths):
 def test_prometheus_scrapes_a_real_server_with_the_read_key(tmp_path, monkeypatch):
     monkeypatch.setenv("ESTIMAND_API_KEY", "secret")
     monkeypatch.setenv("ESTIMAND_READ_KEY", "reader")
+    paths = ["/metrics", "/v1/models/tank/metrics"]
     with (
         serving(tmp_path / "s.db") as (_, client),
-        prometheus(tmp_path, client.base_url.netloc.decode(), "reader", ["/metrics"]) as values,
+        prometheus(tmp_path, client.base_url.netloc.decode(), "reader", paths) as values,
     ):
         client.headers["Authorization"] = "Bearer secret"
         create(client, LEVEL, timed([1, 2, 3]))
+        ok(client.put("/v1/models/tank", json=LEVEL), 201)
+        ok(client.post("/write", content='tank,id=a"b y=4.5'), 204)
         text = client.get("/metrics").text
         subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
         eventually(lambda: values('rate(estimand_requests_total{route="/metrics"}[1m]) > 0'), 60)
-        assert values("min(up)") == [1]
-        assert values('estimand_requests_total{method="POST"}') == [1]
+        eventually(lambda: values("up") == [1, 1])
+        eventually(lambda: 4.5 in values('{model="tank",session=~".*a\\"b"}'))
+        assert values('sum(estimand_requests_total{method="POST"})') == [2]
         (median,) = values(
-            'histogram_quantile(0.5, estimand_request_seconds_bucket{method="POST"})'
+            'histogram_quantile(0.5, estimand_request_seconds_bucket{route="/write"})'
         )
         assert 0 < median < 30
         assert values("process_resident_memory_bytes")[0] > 10**7
