@@ -13,6 +13,7 @@ from service.errors import Unavailable
 from service.fleets import feeding, tending
 from service.store.base import Writer
 from tests.calls import CART, LEVEL, TREND, eventually, filtered, ok, post, refused, upload
+from tests.nonlinear_models import WALK
 from tests.stores import on_both_stores
 from tests.test_families import MODELS, readings
 
@@ -241,10 +242,46 @@ def test_sessions_follow_a_replaced_model(client, monkeypatch, first):
 def test_a_session_whose_readings_cannot_run_under_a_new_model_keeps_its_own(client):
     rows = [{"session": "a", "t": 1, "y": 2}, {"session": "b", "t": 1, "y": -1}]
     fleet(client, LEVEL, rows)
-    ok(client.put(f"{M}?replace=true", json={"kind": "rate", "channels": ["y"]}))
+    counting = {"kind": "rate", "channels": ["y", "z"]}
+    ok(client.put(f"{M}?replace=true", json=counting))
     assert [member(client, value)["model"]["kind"] for value in "ab"] == ["rate", "level"]
     assert post(client, [row | {"t": 2, "y": 1} for row in rows], M)["accepted"] == 2
     assert [row["t"] for row in states(client)] == [2, 2]
+    assert ok(client.get(M))["kept_earlier_model"] == ["m:b"]
+    for z in (1, 5):
+        assert post(client, {"session": "b", "t": 3, "z": z}, M)["accepted"] == 1
+    ok(client.delete("/v1/sessions/m:b/measurements?to=1"), 204)
+    ok(client.put(f"{M}?replace=true", json=counting))
+    assert member(client, "b")["model"] == counting
+
+
+def test_a_model_too_slow_for_the_longest_session_is_refused(serve):
+    with serve(max_seconds=2) as client:
+        fleet(client, LEVEL, noisy(3000, session="a"))
+        heavy = WALK | {"method": "particle", "particles": 1_000_000}
+        assert "longest session" in refused(client.put(f"{M}?replace=true", json=heavy))
+
+
+def test_an_id_is_no_total(client):
+    fleet(client, LEVEL)
+    csv = "Session,t,y\n101,1,1\n102,1,2\n103,1,2\ncount-7,1,3\n"
+    assert ok(upload(client, csv, path=f"{M}/measurements"))["created"] == 4
+
+
+@pytest.mark.parametrize("key", ["session", "t"])
+def test_each_device_passes_through_the_repeated_hour_on_its_own(client, key):
+    fleet(client, LEVEL)
+    night = ["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]
+    pairs = [(step, value) for step in range(6) for value in "ab"]
+    pairs.sort(key=lambda pair: pair[key == "session"])
+    rows = [{"session": v, "t": f"2026-10-25 {night[step]}", "y": step} for step, v in pairs]
+    post(client, rows, M, timezone="Europe/Berlin")
+    batch = filtered(client, LEVEL, rows, by="session", timezone="Europe/Berlin")["rows"]
+    for found in (ok(client.get(f"{M}/history"))["rows"], batch):
+        times = {(row["y_measured"], row["t"][11:16]) for row in found}
+        assert times == set(enumerate(["23:30", "00:00", "00:30", "01:00", "01:30", "02:00"]))
+    doubtful = [{"session": v, "t": f"2026-10-25 {t}", "y": 1} for v in "cd" for t in night[1:3]]
+    refused(client.post(f"{M}/measurements?timezone=Europe/Berlin", json=doubtful))
 
 
 def test_heads_of_other_code_are_rebuilt(serve, monkeypatch):

@@ -11,6 +11,7 @@ from service.tables import lines
 from service.tables.times import date_text
 from tests.calls import column, ok
 from tests.stores import on_both_stores
+from tests.test_families import MODELS
 
 V2 = "/api/v2/write"
 TANK = {"kind": "level", "channels": ["depth", "temp"], "measurement_std": 1, "process_std": 1}
@@ -227,3 +228,22 @@ def test_damaged_lines_never_fail_or_spoil_a_session(client, seed):
         again = client.post("/v1/filter?rows=false", json={**spec, "data": {"session": name}})
         # The test client decodes a path twice.
         assert ok(again)["state"] == ok(client.get(f"/v1/sessions/{quote(quote(name))}/state"))
+
+
+def test_a_value_that_the_filter_refuses_costs_only_its_line(client):
+    model(client, "rt", {"kind": "rate", "channels": ["n"]})
+    texts = "rt,id=a n=1 1", "rt,id=a n=-1 2", "rt,id=a n=3 3", "rt,id=b n=-1 1", "rt,id=a n=-2 4"
+    message = complaint(write(client, *texts, precision="s"))
+    assert message.startswith("partial write: Line 2 ")
+    assert message.endswith("dropped=3")
+    assert counts(client) == {"rt:a": 2}
+
+
+def test_a_device_with_a_reset_clock_holds_up_no_other(serve):
+    with serve(max_seconds=2) as client:
+        model(client, "pend", MODELS["nonlinear"])
+        assert write(client, "pend,id=bad offset=0.1 0").status_code == 204
+        message = complaint(write(client, "pend,id=bad offset=0.1", "pend,id=good offset=0.1"))
+        assert "Line 1 " in message
+        assert "Check the device's clock" in message
+        assert counts(client) == {"pend:bad": 1, "pend:good": 1}

@@ -13,17 +13,23 @@ from service.fleets.fleet import Batch
 from service.fleets.names import invalid_names
 from service.sessions import heads, timeline
 from service.sessions.budget import Budget, Overdue
+from service.sessions.engine import BadRow
 from service.sessions.loading import Loader
 from service.sessions.posting import arrival_of, counts_of
 from service.sessions.snapshot import Snapshot
 from service.store.records import AnyWrite, Entry
 from service.store.view import View
+from service.tables.intake import Intake
 from service.tally import Counts
 
 # Sessions are taken this many at a time, or fewer if their carries would pass so many numbers.
 _CHUNK, _CHUNK_NUMBERS = 4096, 2**22
 # Sessions whose rows are mostly new learn within the request, for this share of its time limit.
 _LEARNING_SHARE = 0.25
+_STUCK = (
+    "Its session would take too long to reach that time. Check the device's clock, and delete any "
+    "reading whose time is wrong."
+)
 _FOREIGN = (
     "It exists, and does not follow this model. Delete it, or have it follow: "
     'PUT {"model": name} to it, with ?replace=true.'
@@ -31,7 +37,7 @@ _FOREIGN = (
 
 
 class Feeding:
-    """If `lenient`, a session that cannot take its rows is left out, and the others go on."""
+    """If `lenient`, a row or a session that cannot be taken is left out, and the others go on."""
 
     def __init__(self, loader: Loader, view: View, budget: Budget, now: int, lenient: bool) -> None:
         self._loader, self._view, self._budget = loader, view, budget
@@ -41,6 +47,7 @@ class Feeding:
         self.writes: list[AnyWrite] = []
         self.counts, self.sessions, self.created, self.expired = Counts(), 0, 0, 0
         self.refused: dict[str, str] = {}
+        self.bad_rows: dict[int, str] = {}  # by number, why they were left out
         self.due: list[str] = []  # these have learning to do
         self.kept: list[Snapshot] = []  # these are worth keeping in memory
         # These must catch up first. If there are any, the rest of the outcome is void.
@@ -163,19 +170,46 @@ class Feeding:
                 old = next(loaded).snapshot
             try:
                 self._add(old, batch, place, place in ids, learning)
-            except Overdue:
-                raise
+            except Overdue as error:
+                if not (self._lenient and self._stuck(old, batch.intake(place))):
+                    raise Overdue(f"Session {shown(name)}: {error}") from None
+                self._refuse(name, Invalid(_STUCK))
             except Invalid as error:
                 self._refuse(name, error)
         return len(places)
 
+    def _part(self, seconds: float) -> Budget:
+        return Budget(self._budget.settings, max(seconds, 1e-9))
+
+    def _stuck(self, old: Snapshot, intake: Intake) -> bool:
+        """Whether even its first row alone takes too long, so that a smaller request is no help."""
+        seconds = self._budget.settings.max_seconds / 8
+        if self._budget.left < 2 * seconds:
+            return False
+        arrival = arrival_of(intake._replace(readings=intake.readings[:1]), old, self._now)
+        try:
+            timeline.add(old, arrival, self._view, self._part(seconds), learns=False)
+        except Invalid as error:
+            return isinstance(error, Overdue)
+        return False
+
     def _add(self, old: Snapshot, batch: Batch, place: int, new: bool, learning: bool) -> None:
         intake = batch.intake(place)
-        arrival = arrival_of(intake, old, self._now)
-        added = timeline.add(old, arrival, self._view, self._budget, learning)
+        while True:
+            arrival = arrival_of(intake, old, self._now)
+            # One session must leave the others some time, if they are to be stored without it.
+            seconds = self._budget.left / (2 if self._lenient else 1)
+            try:
+                added = timeline.add(old, arrival, self._view, self._part(seconds), learning)
+                break
+            except BadRow as error:
+                if not self._lenient or (tags := intake.readings.tags) is None:
+                    raise
+                self.bad_rows |= dict.fromkeys(error.rows, error.reason)
+                intake = intake._replace(readings=intake.readings[~np.isin(tags + 1, error.rows)])
         self.counts = self.counts.plus(counts_of(added, len(arrival.rows)))
         self.expired += len(intake.readings) - len(arrival.rows)
-        self.sessions, self.created = self.sessions + 1, self.created + new
+        self.sessions, self.created = self.sessions + 1, self.created + (new and added.accepted > 0)
         if not added.accepted:
             return
         write = heads.sealed(added.change, self._view.code, with_kernel=True)

@@ -9,7 +9,7 @@ from estimators.arrays import Ints
 from service.errors import Invalid, TooLarge, listed, sentence, shown
 from service.fleets.fleet import Delivery, Fleet
 from service.fleets.names import session_names
-from service.fleets.registry import Fleets
+from service.fleets.registry import Fed, Fleets
 from service.readings import Readings, join
 from service.sessions.budget import Budget
 from service.sessions.registry import Sessions
@@ -117,12 +117,20 @@ class _Gathering:
             return None
         if len(self._names) > 1:
             self._names = [pl.concat(self._names, rechunk=True)]
-        readings, self._readings = join(self._readings), []
+        readings, self._readings = (
+            join(self._readings).tagged(np.concatenate(self._numbers) - 1),
+            [],
+        )
         return Delivery(self._fleet, self._names[0], readings, timed=True, dates=True)
 
-    def note(self, refused: dict[str, str]) -> None:
-        """Trace the sessions that took no rows back to their lines."""
-        lines = pl.DataFrame({"name": self._names[0], "line": np.concatenate(self._numbers)})
+    def note(self, fed: Fed) -> None:
+        """Trace the rows and sessions that were left out back to their lines."""
+        numbers, refused = np.concatenate(self._numbers), fed.refused
+        bad = np.isin(numbers, list(fed.bad_rows))
+        for line in numbers[bad].tolist():
+            self._refusals.add(line, sentence(fed.bad_rows[line]))
+            self.rows -= 1
+        lines = pl.DataFrame({"name": self._names[0], "line": numbers}).filter(~bad)
         sessions = lines.group_by("name", maintain_order=True).agg(pl.min("line"), pl.len())
         for name, first, count in sessions.iter_rows():
             if name in refused:
@@ -157,11 +165,11 @@ class _Write:
         self.batch = self._lines.batch()
         return None
 
-    def outcome(self, refused: dict[str, str]) -> Written:
+    def outcome(self, fed: Fed | None) -> Written:
         gatherings = self.gatherings.values()
         for gathering in gatherings:
-            if refused and gathering.rows:
-                gathering.note(refused)
+            if fed and (fed.refused or fed.bad_rows) and gathering.rows:
+                gathering.note(fed)
         stored, ignored = sum(g.rows for g in gatherings), sum(g.ignored for g in gatherings)
         return Written(stored, ignored, self.refusals.count, self.refusals.explained(self._body))
 
@@ -183,7 +191,6 @@ async def write_lines(
     except Invalid as error:
         # A fault of a line or a session is only noted, so this is a limit, which less would meet.
         raise TooLarge(str(error)) from None
-    refused = fed.refused if fed else {}
-    if refused or write.refusals.count:
-        return await sessions.compute(write.outcome, refused)
-    return write.outcome(refused)
+    if write.refusals.count or (fed and (fed.refused or fed.bad_rows)):
+        return await sessions.compute(write.outcome, fed)
+    return write.outcome(fed)

@@ -29,13 +29,15 @@ from service.store.view import Among, View
 from service.tally import Counts
 
 AnyWalk = TypeVar("AnyWalk", bound=Walk)
+_NAMED = 100
 _BUILT = 256  # models that stay in memory
 
 
 class Fed(NamedTuple):
     counts: Counts
     refused: dict[str, str]  # by session, why it took no rows
-    answer: bytes = b""  # of a post
+    bad_rows: dict[int, str]  # by number, why they were left out
+    answer: bytes  # of a post
 
 
 class _Asked(NamedTuple):
@@ -94,7 +96,7 @@ class Fleets:
                 write = ModelWrite(StoredModel(timeline.new_id(), 1, name, engine.text, keys), None)
             else:
                 alike = old.engine.spec.meaning() == engine.spec.meaning()
-                if alike and old.by == tuple(by):
+                if alike and old.by == tuple(by) and not (replace and await self.kept(old)):
                     return old, False
                 if not replace:
                     raise Conflict(
@@ -102,6 +104,8 @@ class Fleets:
                         "its sessions keep their readings and re-run them under this one."
                     )
                 key, version, _, model, _ = old.stored
+                if not alike:
+                    await sessions.consult(partial(_check_rerun, key, engine))
                 stored = StoredModel(key, version + 1, name, model if alike else engine.text, keys)
                 write = ModelWrite(stored, version)
             await committer.write([write])
@@ -114,6 +118,12 @@ class Fleets:
 
     async def size(self, fleet: Fleet) -> int:
         return await self._sessions.consult(lambda view, _: view.size_of(fleet.stored.id))
+
+    async def kept(self, fleet: Fleet) -> list[str]:
+        """The first sessions whose readings could not run under the model."""
+        if fleet.stored.version == 1:
+            return []
+        return await self._sessions.consult(lambda view, _: view.apart_from(fleet.stored, _NAMED))
 
     async def delete(self, name: str) -> None:
         async def deleting(committer: Committer) -> None:
@@ -173,7 +183,7 @@ class Fleets:
         for snapshot in fed.kept:
             sessions.remember(snapshot)
         await self._tending.teach(fed.due)
-        return Fed(fed.counts, fed.refused, answer)
+        return Fed(fed.counts, fed.refused, fed.bad_rows, answer)
 
     async def states(
         self,
@@ -209,6 +219,11 @@ class Fleets:
         while not walk.done:
             await self._tending.catch_up(await self._sessions.consult(advancing), walk.budget)
         return walk
+
+
+def _check_rerun(fleet: int, engine: Engine, view: View, budget: Budget) -> None:
+    budget.advise("Its longest session has too many readings to run again under this model.")
+    budget.afford(view.longest(fleet) * engine.filter.row_cost)
 
 
 def _answer(

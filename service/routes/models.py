@@ -26,6 +26,8 @@ router = APIRouter(prefix="/v1/models", tags=["Fleets"])
 async def _described(request: Request, fleet: Fleet, status: int = 200) -> Response:
     model = orjson.loads(fleet.stored.model) | ({"by": fleet.by} if fleet.by else {})
     body = {"name": fleet.name, "model": model, "sessions": await fleets_of(request).size(fleet)}
+    if kept := await fleets_of(request).kept(fleet):
+        body["kept_earlier_model"] = kept
     return json_reply(orjson.dumps(body), status)
 
 

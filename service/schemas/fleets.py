@@ -55,6 +55,9 @@ class Stored(BaseModel):
     name: str = Field(description="The model's name.")
     model: dict[str, Any] = Field(description="The model, as it was given.")
     sessions: int = Field(description="How many sessions follow it.")
+    kept_earlier_model: list[str] | None = Field(
+        None, description="If any could not run their readings under it, the first 100 of those."
+    )
 
 
 class FleetPosted(BaseModel):

@@ -54,7 +54,7 @@ def filter_table(
     engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
 ) -> Filtered:
     budget.hold(table.rows * engine.layout.labels)
-    intake = read_readings(table, engine.layout, query, now)
+    intake = read_readings(table, engine.layout, query, now, by=query.by)
     rows = intake.readings
     unused = {name or "unnamed column": column for name, column in intake.unused.items()}
     if query.rows:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimators.arrays import Flags, Ints
-from service.readings import Readings, join
+from service.readings import ARRIVED, Readings, join
 from service.tables.intake import Layout
 
 
@@ -20,7 +20,9 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
         return posted
     rivals = stored[_among(stored.times, posted)]
     both = join([rivals, posted[suspects]])
-    names = tuple(name for name in layout.names if name in both.names)
+    # A fleet's rows may have columns that a session which kept an earlier model does not read.
+    compared = dict.fromkeys((*layout.names, *posted.names))
+    names = tuple(name for name in compared if name in both.names and name != ARRIVED)
     values = both.select(names).copy() if layout.choices else both.select(names)
     for choice in layout.choices:
         own = np.isin(names, choice.channels)

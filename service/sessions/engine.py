@@ -5,7 +5,7 @@ import gc
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -35,6 +35,10 @@ _OLDEST_DATE = 10**17  # in 1973
 
 class BadRow(Invalid):
     """A filter cannot take a row that came with the request."""
+
+    def __init__(self, message: str, rows: Sequence[int] = (), reason: str = "") -> None:
+        super().__init__(message)
+        self.rows, self.reason = rows, reason  # they count from one
 
 
 class Replay(NamedTuple):
@@ -218,7 +222,8 @@ class Engine:
             advice = "Nothing was changed. That is among the stored readings, which can be deleted."
             return Invalid(f"At time {time}, {error.reason}. {advice}")
         place = f"row{'s' * (len(numbers) > 1)} {listed(numbers)}"
-        return BadRow(f"At {place}, time {time}, {error.reason}. Nothing was changed.")
+        message = f"At {place}, time {time}, {error.reason}. Nothing was changed."
+        return BadRow(message, numbers, error.reason)
 
 
 def _tagged(

@@ -1,9 +1,9 @@
 """From what the store has of sessions to their snapshots."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from service.errors import Invalid
@@ -16,6 +16,8 @@ from service.sessions.timeline import Change
 from service.settings import Settings
 from service.store.records import Entry, Session, Write
 from service.store.view import View
+
+_log = logging.getLogger("estimand")
 
 
 def same(session: Session, entry: Entry | None) -> bool:
@@ -77,9 +79,11 @@ class Loader(NamedTuple):
         fleet = view.model_by_id(entry.session.fleet)
         if fleet is not None and fleet.model != entry.session.model:
             source, engine = self.source(entry.session), self.engines.stored(fleet.model)
-            with suppress(Invalid):
+            try:
                 budget = Budget(self.settings)
                 return timeline.replace_model(source, engine, fleet, time.time_ns(), view, budget)
+            except Invalid as error:
+                _log.warning("Session %r keeps its earlier model: %s", entry.session.name, error)
         old, write = next(self.load([entry], view)).change
         new = timeline.follow(old, fleet).snapshot
         return Change(new, write._replace(session=new.session))

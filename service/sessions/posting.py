@@ -59,7 +59,7 @@ class Post(NamedTuple):
         return None if receipt is None else receipt.answer
 
     def read(self, engine: Engine, settings: Settings, keys: tuple[str, ...] = ()) -> Intake:
-        table = self.upload.table(settings, engine.layout.words)
+        table = self.upload.table(settings, engine.layout.words, keys)
         check_size(table.rows, engine.layout.labels, settings)
         return read_readings(table, engine.layout, self.query, self.now, keys)
 

@@ -158,6 +158,16 @@ class View:
     def size_of(self, fleet: int) -> int:
         return int(self._one("SELECT count(*) FROM sessions WHERE fleet = ?1", fleet)[0])
 
+    def longest(self, fleet: int) -> int:
+        """The most rows that any of its sessions has."""
+        return int(self._one("SELECT max(count) FROM sessions WHERE fleet = ?1", fleet)[0] or 0)
+
+    def apart_from(self, fleet: StoredModel, limit: int) -> list[str]:
+        """Its sessions that have caught up with it, and yet have another model."""
+        query = "SELECT name FROM {} AND followed = ?3 AND model <> ?4 ORDER BY name LIMIT ?5"
+        found = self._among(query, Among(fleet.id), fleet.version, fleet.model, limit)
+        return [name for (name,) in found]
+
     def model(self, name: str) -> StoredModel | None:
         row = self._one("SELECT * FROM models WHERE name = ?1", name)
         return None if row is None else StoredModel(*row)

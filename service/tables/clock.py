@@ -1,6 +1,7 @@
 """Reading the time column, with the unit, offset and order of dates that its heading states."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
 from typing import NamedTuple, Protocol
@@ -43,13 +44,14 @@ class TimeColumn(NamedTuple):
     heading: str
     cells: Column
     stated: str  # the heading as it was sent, with what a unit row says in brackets
+    owners: Sequence[Column] = ()  # columns that say whose clock each row is from
 
 
 def read_clock(
     column: TimeColumn, options: TimeOptions, precision: str | None, untyped: bool, now: int | None
 ) -> tuple[Ints, bool] | None:
     """The times and whether they are dates, unless the whole column is blank."""
-    heading, cells, stated = column
+    heading, cells, stated, owners = column
     zone: tzinfo | None = options.zone
     if stated not in TIME_NAMES:
         if NUMBER.fullmatch(first := str(first_cell(cells)).strip()):
@@ -58,13 +60,13 @@ def read_clock(
             zone = _stated_zone(stated, first)
     unit = UNITS[precision or "s"]
     try:
-        times, dates = read_times(cells, heading, unit, zone)
+        times, dates = read_times(cells, heading, unit, zone, owners)
     except Misspelled as error:
         # Its frames hold the first attempt's copies of the column.
         error.__traceback__ = error.__context__ = None
         texts = cells if isinstance(cells, list) else plain(cells).cast(str)
         respelled = iso_dates(texts, heading, options.date_order or _stated_order(stated))
-        times, dates = read_times(respelled, heading, unit, zone)
+        times, dates = read_times(respelled, heading, unit, zone, owners)
     if not len(times) or (newest := times.item(row := int(times.argmax()))) == NEVER:
         return None
     if now is not None and newest > now + DAY:

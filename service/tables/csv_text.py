@@ -12,6 +12,7 @@ import polars as pl
 from service.errors import Invalid, shown
 from service.settings import Settings
 from service.tables.csv_layout import SEPARATORS, CsvLayout, Row, find_layout
+from service.tables.names import caseless, folded
 from service.tables.pacing import CELLS_A_TURN, count_byte, in_turns
 from service.tables.table import Table, check_size, decoded, named_columns
 from service.tables.totals import footer_rows
@@ -24,7 +25,9 @@ _QUOTED = re.compile(rb'"[^"]*"')
 _EMPTY_LINE = re.compile(rb"\n[ \r]*(?=\n)|\n +\Z")
 
 
-def read_csv(body: bytes, labels: frozenset[str], settings: Settings) -> Table:
+def read_csv(
+    body: bytes, labels: frozenset[str], settings: Settings, keys: tuple[str, ...] = ()
+) -> Table:
     text = body.removeprefix(codecs.BOM_UTF8)
     if text.endswith((b"\n\n", b"\n\r\n", b"\r")):
         text = text.rstrip(b"\r\n")
@@ -44,7 +47,13 @@ def read_csv(body: bytes, labels: frozenset[str], settings: Settings) -> Table:
         rest, found = _EMPTY_LINE.subn(b"", text[head:])
         cells = _cells(text[:head] + rest, layout, padded) if found else cells
     cells = _without_repeated_headings(cells, layout)
-    below, ignored = footer_rows(cells, layout)
+    named = {caseless(key) for key in keys}
+    numeric = {
+        p
+        for p, name in enumerate(layout.headings)
+        if p in layout.numeric and folded(name) not in named
+    }
+    below, ignored = footer_rows(cells, layout._replace(numeric=numeric) if keys else layout)
     cells = cells.head(cells.height - below)
     names = [name or f"column {place}" for place, name in enumerate(layout.headings, 1)]
     kept = [p for p, name in enumerate(layout.headings) if name.strip() or _filled(cells[:, p])]

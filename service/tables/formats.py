@@ -121,8 +121,13 @@ class Upload(NamedTuple):
             return filled(document | {"data": None}, settings) | {"data": document["data"]}
         return filled(document, settings)
 
-    def table(self, settings: Settings, labels: frozenset[str] = frozenset()) -> Table:
-        """In CSV, rows are told from titles and units by their numbers, and by these words."""
+    def table(
+        self, settings: Settings, labels: frozenset[str] = frozenset(), keys: tuple[str, ...] = ()
+    ) -> Table:
+        """In CSV, rows are told from titles and units by their numbers, and by these words.
+
+        The columns `keys` hold names, even where those look like numbers.
+        """
         if (media := self._format) is None:
             raise Unsupported(
                 f"Content-Type is {shown(self.media_type)}, but a table is one of "
@@ -142,7 +147,7 @@ class Upload(NamedTuple):
                 return table_from_pieces(pieces, settings)
             return table_from_json([row for rows in pieces for row in rows], settings)
         if media == CSV:
-            return read_csv(body, labels, settings)
+            return read_csv(body, labels, settings, keys)
         return read_parquet(body, settings)
 
 

@@ -63,17 +63,26 @@ class Intake(NamedTuple):
 
 
 def read_readings(
-    table: Table, layout: Layout, options: Options, now: int | None, keys: tuple[str, ...] = ()
+    table: Table,
+    layout: Layout,
+    options: Options,
+    now: int | None,
+    keys: tuple[str, ...] = (),
+    by: str | None = None,
 ) -> Intake:
     """Interpret a table. With `now`, its rows are measurements, and cannot be far in the future.
 
-    The columns `keys` are left among the unused, whatever they look like.
+    The columns `keys` are left among the unused, whatever they look like. They, or else the
+    free column `by`, tell one device's rows from another's.
     """
     headings = Headings(table, options.rename, options.decimal)
     aside = headings.set_aside(keys) if keys else {}
     found = headings.take((*layout.columns, ID), options.time)
     ids = found.pop(ID, None)
     clock = headings.take_time(options.time) if table.columns else None
+    if clock is not None and (aside or by):
+        groups = aside or Headings(Table(headings.unused, 0), []).set_aside([by or ""])
+        clock = clock._replace(owners=list(groups.values()))
     # A time alone makes a row with nothing measured. Beside unknown columns, it is a misspelling.
     usable = not found.keys() <= set(layout.stds)
     usable |= clock is not None and not (headings.unused and now is not None)

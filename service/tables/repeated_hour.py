@@ -1,16 +1,34 @@
 """Local times that happen twice, when the clocks go back, settled by the order of their rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
+import polars as pl
 
 from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER
+from service.tables.table import Column, as_series
 
 
-def settle_repeats(times: Ints, shifts: Ints) -> int | None:
+def settle_repeats(times: Ints, shifts: Ints, owners: Sequence[Column]) -> int | None:
     """Move rows of the second pass on by their shift, or return a row that stays in doubt.
 
-    `times` holds the first pass of each repeated time. Other rows have no shift.
+    `times` holds the first pass of each repeated time. Other rows have no shift. Rows that differ
+    in the columns `owners` are of different clocks.
     """
+    if not owners:
+        return _settle(times, shifts)
+    keys = {str(k): as_series(own) for k, own in enumerate(owners)}
+    groups = pl.DataFrame(keys).with_row_index().group_by(*keys, maintain_order=True).agg("index")
+    for group in groups["index"]:
+        if shifts[rows := group.to_numpy()].any():
+            if (doubt := _settle(own := times[rows], shifts[rows])) is not None:
+                return int(rows[doubt])
+            times[rows] = own
+    return None
+
+
+def _settle(times: Ints, shifts: Ints) -> int | None:
     rows = np.flatnonzero(times != NEVER)
     known, repeated = times[rows], np.flatnonzero(shifts[rows])
     apart = (np.diff(repeated) > 1) | (abs(np.diff(known[repeated])) > shifts.max())

@@ -4,7 +4,7 @@ As in `cells`, `parse_time` is the rule, and the functions for a series only spe
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import lru_cache
@@ -89,7 +89,9 @@ def _parse(cell: Any, unit: int, zone: tzinfo | None) -> tuple[int, bool, int]:
     return time, True, shift * SECOND
 
 
-def read_times(column: Column, heading: str, unit: int, zone: tzinfo | None) -> tuple[Ints, bool]:
+def read_times(
+    column: Column, heading: str, unit: int, zone: tzinfo | None, owners: Sequence[Column] = ()
+) -> tuple[Ints, bool]:
     """The times, with NEVER for a blank, and whether they are dates."""
     forms: set[bool] = set()
 
@@ -124,7 +126,7 @@ def read_times(column: Column, heading: str, unit: int, zone: tzinfo | None) -> 
         if shift:
             shifts = np.zeros_like(times) if shifts is None else shifts
             shifts[row] = shift
-    if shifts is not None and (doubt := settle_repeats(times, shifts)) is not None:
+    if shifts is not None and (doubt := settle_repeats(times, shifts, owners)) is not None:
         raise bad_cell(doubt, heading, column[doubt], _CLOCKS_CHANGE.format(zone))
     return times, True in forms
 
