@@ -74,6 +74,8 @@ def _serve(**options: Any) -> None:
     # Idle threads of these libraries spin, on the cores that readings need. Workers inherit this.
     for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(threads, "1")
+    # Arrow would reserve 1 GiB at once, which counts against `ulimit -d`.
+    os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "32MiB")
     from service.serving import serve
 
     serve(settings)

@@ -262,6 +262,19 @@ def test_a_model_too_slow_for_the_longest_session_is_refused(serve):
         assert "longest session" in refused(client.put(f"{M}?replace=true", json=heavy))
 
 
+def test_too_many_sessions_are_refused(serve):
+    with serve(max_cells=1000) as client:
+        fleet(client, LEVEL)
+        rows = [{"session": value, "y": 1} for value in range(16)]
+        assert "16 sessions" in refused(client.post(f"{M}/measurements", json=rows), 413)
+
+
+def test_an_accent_is_the_same_however_it_was_saved(client):
+    fleet(client, LEVEL, {"session": "caf\u00e9", "y": 1})
+    assert post(client, {"session": "cafe\u0301", "y": 1}, M)["created"] == 0
+    assert len(states(client, session="cafe\u0301")) == 1
+
+
 def test_an_id_is_no_total(client):
     fleet(client, LEVEL)
     csv = "Session,t,y\n101,1,1\n102,1,2\n103,1,2\ncount-7,1,3\n"

@@ -9,15 +9,18 @@ import polars as pl
 
 from estimators.arrays import Ints
 from estimators.filters import crowds
-from service.errors import NotFound, shown
+from service.errors import NotFound, TooLarge, shown
 from service.readings import Readings
 from service.sessions import heads, timeline
 from service.sessions.engine import Engines
+from service.settings import Settings
 from service.store.records import StoredModel
 from service.store.view import View
 from service.tables.intake import Intake
 
 SESSION = "session"
+# A session's name and change take about as much memory, until the commit, as so many cells do.
+_CELLS_A_SESSION = 64
 
 
 def missing_model(name: str) -> NotFound:
@@ -71,12 +74,17 @@ class Batch(NamedTuple):
     dates: bool
 
     @staticmethod
-    def of(delivery: Delivery) -> "Batch":
+    def of(delivery: Delivery, settings: Settings) -> "Batch":
         fleet, names, rows, timed, dates = delivery
         if not len(rows):
             return Batch(fleet, [], rows, np.zeros(1, np.int64), timed, dates)
         owners = names.rank("dense").to_numpy().astype(np.int64) - 1
         bounds = np.append(0, np.cumsum(np.bincount(owners)))
+        if (cells := (len(bounds) - 1) * _CELLS_A_SESSION) > settings.max_cells:
+            raise TooLarge(
+                f"The rows name {len(bounds) - 1:,} sessions, which count as {cells:,} cells, "
+                f"{settings.beyond('max_cells')}. Send fewer sessions at a time."
+            )
         order = np.argsort(owners, kind="stable")
         gaps = np.diff(rows.times[order])[np.diff(owners[order]) == 0]
         if timed and (gaps <= 0).any():

@@ -1,5 +1,6 @@
 """The names of a fleet's sessions, from the values in a table."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import polars as pl
@@ -15,7 +16,7 @@ _ESCAPES = {"%": "%25", "/": "%2F", ",": "%2C"}
 
 def session_names(model: str, columns: Sequence[pl.Series]) -> pl.Series:
     """From columns of text."""
-    first, *rest = (column.str.replace_many(_ESCAPES) for column in columns)
+    first, *rest = (column.str.normalize("NFC").str.replace_many(_ESCAPES) for column in columns)
     names = f"{model}:" + first
     for column in rest:
         names = names + "," + column
@@ -24,7 +25,9 @@ def session_names(model: str, columns: Sequence[pl.Series]) -> pl.Series:
 
 def meant_names(model: str, given: Sequence[str]) -> list[str] | None:
     """All that these may mean, as full names or as values. None if none is given."""
-    values = [text for text in given if not text.startswith(f"{model}:")]
+    values = [
+        unicodedata.normalize("NFC", text) for text in given if not text.startswith(f"{model}:")
+    ]
     encoded = (value.translate(str.maketrans(_ESCAPES)) for value in values)
     return sorted({*given, *(f"{model}:{own}" for own in (*values, *encoded))}) or None
 

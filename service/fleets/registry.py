@@ -144,7 +144,7 @@ class Fleets:
         def reading() -> tuple[Batch, dict[str, Any]]:
             intake = post.read(fleet.engine, settings, (*fleet.by, SESSION))
             names, unused = named_rows(fleet, intake)
-            batch = Batch.of(Delivery(fleet, names, *intake[:3]))
+            batch = Batch.of(Delivery(fleet, names, *intake[:3]), settings)
             return batch, {"ignored_columns": unused, **intake.counts}
 
         batch, fields = await self._sessions.compute(reading)
@@ -152,7 +152,10 @@ class Fleets:
 
     async def feed(self, deliveries: Sequence[Delivery], now: int, lenient: bool = False) -> Fed:
         """Store them in one commit."""
-        batches = await self._sessions.compute(lambda: [Batch.of(own) for own in deliveries])
+        sessions = self._sessions
+        batches = await sessions.compute(
+            lambda: [Batch.of(d, sessions.settings) for d in deliveries]
+        )
         return await self._feed(batches, now, lenient, None)
 
     async def _feed(
