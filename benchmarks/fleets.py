@@ -19,7 +19,7 @@ from tests.stores import new_database
 LEARNING = {"kind": "trend", "channels": ["y"]}
 START, MEBIBYTE = 1_700_000_000, 2**20
 # Enough to fill a block of the log, and to look at each session's fit several times.
-ROUNDS = 70
+ROUNDS = 34
 
 
 def memory(process, field="VmRSS"):
@@ -75,13 +75,16 @@ def rates(client):
     sessions, found = np.arange(10_000), {}
     for name, model in {"given": TREND, "learned": LEARNING}.items():
         client.put(f"/v1/models/{name}", json=model).raise_for_status()
-        first = 256 if name == "learned" else 1
-        taken = upload(client, name, readings(sessions, range(first)))
-        found[f"Creating 10,000 sessions of {first}, noise {name}"] = 10_000 * first / taken, 0
+        first = 64 if name == "learned" else 1
+        for part in np.array_split(sessions, 2):
+            upload(client, name, readings(part, range(first)))
         rate = upload_rate(client, name, sessions, range(first, first + ROUNDS))
         found[f"Upload, noise {name}"] = rate, 100_000
-        rate = line_rate(client, name, sessions, range(first + ROUNDS, first + 2 * ROUNDS))
-        found[f"Line protocol, noise {name}"] = rate, 50_000
+        rate = line_rate(client, name, sessions, range(first + ROUNDS, first + ROUNDS + 16))
+        found[f"Lines scattered over the fleet, noise {name}"] = rate, 50_000
+    client.put("/v1/models/piped", json=TREND).raise_for_status()
+    rate = line_rate(client, "piped", sessions, range(ROUNDS))
+    found["Lines in the batches that made the fleet, noise given"] = rate, 50_000
     client.put("/v1/models/new", json=LEARNING).raise_for_status()
     found["Upload, from nothing, while learning"] = (
         upload_rate(client, "new", sessions, range(ROUNDS)),
@@ -102,15 +105,13 @@ def speeds(folder):
     with serving(folder / "fleets.db") as (_, client):
         found = rates(client)
     for what, (rate, target) in found.items():
-        if target:
-            yield Result(what, f"{rate:,.0f} rows/s", f"{target:,}", rate / target, 1)
+        yield Result(what, f"{rate:,.0f} rows/s", f"{target:,}", rate / target, 1)
         yield Result(what, f"{rate:,.0f} rows/s", f"hand-made {theirs:,.0f}", rate / theirs, 25)
     if os.environ.get("TEST_POSTGRES"):
         with new_database() as url, serving(url) as (_, client):
             for what, (rate, target) in rates(client).items():
-                if target:
-                    own = f"PostgreSQL: {what}", f"{rate:,.0f} rows/s"
-                    yield Result(*own, f"{target:,}", rate / target, 1)
+                own = f"PostgreSQL: {what}", f"{rate:,.0f} rows/s"
+                yield Result(*own, f"{target:,}", rate / target, 1)
 
 
 def at_size(folder, size, model, first):

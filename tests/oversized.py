@@ -4,7 +4,6 @@ import gzip
 import http.client
 import io
 import json
-import os
 import re
 import resource
 import time
@@ -42,13 +41,11 @@ SWARM = {
 @contextmanager
 def capped(store):
     """The cap is on writable memory. One on address space would count what is only reserved."""
-    # Arrow's allocator maps a writable gigabyte at its first use, and may never touch it.
-    env = os.environ | {"MIMALLOC_ARENA_RESERVE": "32MiB"}
 
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
 
-    with serving(store, preexec_fn=cap, env=env) as (process, client):
+    with serving(store, preexec_fn=cap) as (process, client):
         create(client, LEVEL, timed([1, 2, 3]))
         create(client, SWARM, path="/v1/sessions/swarm")
         create(client, LEVEL, path="/v1/models/m")

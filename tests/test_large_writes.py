@@ -80,6 +80,8 @@ def test_the_log_is_bounded_while_readers_overlap(store, monkeypatch):
     try:
         for key in range(300):
             opened.writer.write([Write(Session(key, 1, str(key), "x" * 40_000), None)])
+            if opened.writer.untidy:
+                opened.writer.tidy()
         assert store.with_name(f"{store.name}-wal").stat().st_size < 400 * 4096
     finally:
         done.set()

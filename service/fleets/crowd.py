@@ -188,7 +188,8 @@ def _write(
         fixed[:, STAMPED] = rows.times
     fixed[:, OPEN_ROWS] = fixed[:, OPEN_ROWS] * ~closes + sizes
     fixed[~joins, TAIL_FIRST] = rows.times[bounds[:-1]][~joins]
-    fixed[:, TAIL_SIZE], fixed[:, TAIL_NAMES] = size * (size < timeline.TAIL_BYTES), shape
+    # Here tails share their pages, so that smaller ones do mean less to write.
+    fixed[:, TAIL_SIZE], fixed[:, TAIL_NAMES] = size * (size < timeline.TAIL_BYTES // 2), shape
     due = _review(fleet, fixed, out, view)
     whole = np.hstack((fixed, out.estimates.view(np.int64)))
     out.carries[edges[:-1, None] + np.arange(whole.shape[1])] = whole

@@ -30,6 +30,7 @@ _STUCK = (
     "Its session would take too long to reach that time. Check the device's clock, and delete any "
     "reading whose time is wrong."
 )
+_TWICE = "Two models would give their sessions this name. Rename one of them."
 _FOREIGN = (
     "It exists, and does not follow this model. Delete it, or have it follow: "
     'PUT {"model": name} to it, with ?replace=true.'
@@ -72,13 +73,11 @@ class Feeding:
         self.refused[name] = str(error)
 
     def _checked(self, batch: Batch, seen: set[str]) -> Batch:
-        faults = invalid_names(batch.names)
-        if not seen.isdisjoint(batch.names):
-            twice = "Two models would give their sessions this name. Rename one of them."
-            faults |= {place: twice for place, name in enumerate(batch.names) if name in seen}
-        for place, fault in faults.items():
-            self._refuse(batch.names[place], Invalid(fault))
-        return batch.only(np.delete(np.arange(len(batch.names)), list(faults))) if faults else batch
+        if seen.isdisjoint(batch.names):
+            return batch
+        for name in seen.intersection(batch.names):
+            self._refuse(name, Invalid(_TWICE))
+        return batch.only(np.flatnonzero([name not in seen for name in batch.names]))
 
     def _hold(self, size: int) -> None:
         """Count bytes that wait for the commit."""
@@ -126,7 +125,11 @@ class Feeding:
                 self.behind.append(entry.session.name)
             else:
                 apart.append(places[k])
-        return [place for k, place in enumerate(places) if k not in entries], apart
+        new = [place for k, place in enumerate(places) if k not in entries]
+        faults = invalid_names([batch.names[place] for place in new])
+        for k, fault in faults.items():
+            self._refuse(batch.names[new[k]], Invalid(fault))
+        return [place for k, place in enumerate(new) if k not in faults], apart
 
     def _repeated(self, batch: Batch, members: crowd.Members) -> Flags:
         """Count the sessions that have all their rows already. A retry then builds no filter."""
@@ -134,6 +137,8 @@ class Feeding:
         first, end = batch.bounds[members.places], batch.bounds[members.places + 1]
         past = engine.clock.instant(times[end - 1]) <= fixed[:, heads.TIME]
         repeated: Flags = past & (times[first] > fixed[:, heads.FOLDED]) & batch.timed
+        if not repeated.any():
+            return repeated
         for k in np.flatnonzero(repeated).tolist():
             self._budget.afford()
             rows, key = batch.rows[first[k] : end[k]], fixed.item(k, heads.ID)

@@ -72,6 +72,7 @@ class Batch(NamedTuple):
     bounds: Ints
     timed: bool
     dates: bool
+    claim: frozenset[str] = frozenset()  # the names of the whole delivery
 
     @staticmethod
     def of(delivery: Delivery, settings: Settings) -> "Batch":
@@ -90,7 +91,7 @@ class Batch(NamedTuple):
         if timed and (gaps <= 0).any():
             order = np.lexsort([*fleet.engine.order_keys(rows), owners])
         distinct = names.gather(order[bounds[:-1]]).to_list()
-        return Batch(fleet, distinct, rows[order], bounds, timed, dates)
+        return Batch(fleet, distinct, rows[order], bounds, timed, dates, frozenset(distinct))
 
     def only(self, places: Ints) -> "Batch":
         sizes = self.bounds[places + 1] - self.bounds[places]

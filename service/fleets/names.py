@@ -14,9 +14,15 @@ from service.tables.intake import Intake
 _ESCAPES = {"%": "%25", "/": "%2F", ",": "%2C"}
 
 
+def _encoded(values: pl.Series) -> pl.Series:
+    if not values.str.contains("[%/,[:^ascii:]]").any():
+        return values
+    return values.str.normalize("NFC").str.replace_many(_ESCAPES)
+
+
 def session_names(model: str, columns: Sequence[pl.Series]) -> pl.Series:
     """From columns of text."""
-    first, *rest = (column.str.normalize("NFC").str.replace_many(_ESCAPES) for column in columns)
+    first, *rest = map(_encoded, columns)
     names = f"{model}:" + first
     for column in rest:
         names = names + "," + column

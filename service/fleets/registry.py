@@ -177,7 +177,11 @@ class Fleets:
                     await committer.write(writes)
             return fed, answer
 
-        names = await sessions.compute(frozenset().union, *(batch.names for batch in batches))
+        names = (
+            batches[0].claim
+            if len(batches) == 1
+            else frozenset().union(*(own.claim for own in batches))
+        )
         budget = Budget(sessions.settings)
         while (done := await sessions.claims.settle(names, attempt, long=True))[0].behind:
             await self._tending.catch_up(done[0].behind, budget)

@@ -7,7 +7,7 @@ which also explains what is wrong.
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qsl
 
 from fastapi import Request
@@ -15,13 +15,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.routes.advice import post_decide_on_state
 from service.routes.classifiers import classify
+from service.routes.dialects import V2_WRITE
 from service.routes.estimates import get_state
 from service.routes.fits import predict_from_fit
+from service.routes.influx import WriteQuery, write
 from service.routes.measurements import post_measurements
 from service.schemas.queries import DecideQuery, FitPredictQuery, PostQuery, StateQuery
 from service.schemas.values import Strict, check_name
 
 _PATH = re.compile(r"/v1/(sessions|fits|classifiers)/([^/]+)/([a-z]+)")
+_WRITES = frozenset({"/write", V2_WRITE})
 _ROUTES: dict[tuple[str, str, str], tuple[Any, type[Strict]]] = {
     ("POST", "sessions", "measurements"): (post_measurements, PostQuery),
     ("GET", "sessions", "state"): (get_state, StateQuery),
@@ -50,4 +53,11 @@ class Shortcut:
                 pass
             else:
                 answer = await route[0](Request(scope, receive), *arguments)
+        elif scope["type"] == "http" and scope["path"] in _WRITES and scope["method"] == "POST":
+            try:
+                query = _parsed(WriteQuery, scope["query_string"])
+            except ValueError:
+                pass
+            else:
+                answer = await write(Request(scope, receive), cast(WriteQuery, query))
         await answer(scope, receive, send)

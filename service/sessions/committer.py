@@ -57,6 +57,8 @@ class Committer:
             batches, self._waiting = [self._waiting], []
             while batches:
                 await self._settle(batches.pop(), batches)
+            if self._writer.untidy:
+                await self.in_thread(self._writer.tidy)
         self._task = None
 
     async def _settle(self, batch: list[_Request], later: list[list[_Request]]) -> None:

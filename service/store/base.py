@@ -97,6 +97,14 @@ class Writer(ABC):
         with self._writing():
             self._end()
 
+    @property
+    def untidy(self) -> bool:
+        """Whether it has work that can wait until the last commit has been answered."""
+        return False
+
+    def tidy(self) -> None:  # noqa: B027
+        """Raises nothing."""
+
     def write(self, writes: Sequence[AnyWrite]) -> None:
         self.stage(writes)
         self.commit()

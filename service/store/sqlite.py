@@ -76,7 +76,7 @@ class _Writer(Writer):
     def __init__(self, link: SqliteLink, readers: Pool, code: str) -> None:
         super().__init__(code)
         self._link, self._readers, self._pages, self._too_many = link, readers, 0, _TOO_MANY_PAGES
-        self._copied, self._copied_at = 0, 0.0
+        self._copied, self._copied_at, self._piecemeal = 0, 0.0, False
         link.connection.set_wal_hook(self._note)
 
     def _note(self, _: apsw.Connection, __: str, pages: int) -> int:
@@ -85,10 +85,17 @@ class _Writer(Writer):
 
     def write(self, writes: Sequence[AnyWrite]) -> None:
         super().write(writes)
-        if any(isinstance(write, Parked | FitWrite) for write in writes):
-            # More pieces follow, and copying them all at once would be one long stall.
-            with suppress(apsw.Error):
-                self._empty_log()
+        # More pieces follow, and copying them all at once would be one long stall.
+        self._piecemeal = any(isinstance(write, Parked | FitWrite) for write in writes)
+
+    @property
+    def untidy(self) -> bool:
+        return self._piecemeal or self._pages >= _LOG_PAGES
+
+    def tidy(self) -> None:
+        self._piecemeal = False
+        with suppress(apsw.Error):
+            self._empty_log()
 
     def _begun(self) -> Link:
         self._link.run(self._link.begin_writing)
@@ -96,9 +103,6 @@ class _Writer(Writer):
 
     def _end(self) -> None:
         self._link.run("COMMIT")
-        if self._pages >= _LOG_PAGES:
-            with suppress(apsw.Error):
-                self._empty_log()
 
     def _empty_log(self) -> None:
         """The log starts afresh only at a moment when nobody reads, which may never come."""
