@@ -114,15 +114,15 @@ def speeds(folder):
                 yield Result(*own, f"{target:,}", rate / target, 1)
 
 
-def at_size(folder, size, model, first):
+def at_size(folder, size):
     """Microseconds a session for an upload and for the state, and the peak memory of each."""
     parts = np.array_split(np.arange(size), size // 10_000)
-    with serving(folder / f"fleet-{size}-{first}.db") as (process, client):
-        client.put("/v1/models/m", json=model).raise_for_status()
+    with serving(folder / f"fleet-{size}.db") as (process, client):
+        client.put("/v1/models/m", json=TREND).raise_for_status()
         for part in parts:
-            upload(client, "m", readings(part, range(first)))
+            upload(client, "m", readings(part, range(3)))
         rate = 1 / np.mean(
-            [1 / upload_rate(client, "m", p, [first + k]) for k in range(3) for p in parts]
+            [1 / upload_rate(client, "m", p, [3 + k]) for k in range(3) for p in parts]
         )
         fed = memory(process, "VmHWM")
 
@@ -135,7 +135,7 @@ def at_size(folder, size, model, first):
 
 
 def growth(folder):
-    found = {size: at_size(folder, size, TREND, 3) for size in (10**4, 10**5, 10**6)}
+    found = {size: at_size(folder, size) for size in (10**4, 10**5, 10**6)}
     for size in (10**5, 10**6):
         for place, what in enumerate(("an upload", "`state` as CSV")):
             ours, least = found[size][place], found[10**4][place]
@@ -144,13 +144,8 @@ def growth(folder):
     for size, (*_, fed, peak) in found.items():
         ours = f"{fed:,.0f} MiB, then {peak:,.0f} with `state`"
         yield Result(f"{size:,} sessions: peak memory", ours, "1,024 MiB", 1024 / peak, 1)
-    for noise, (_, each, _, peak) in (
-        ("given", found[10**5]),
-        ("learned", at_size(folder, 10**5, LEARNING, 16)),
-    ):
-        what = f"100,000 sessions, noise {noise}"
-        yield Result(f"{what}: `state` as CSV", f"{each / 10:.2f} s", "1 s", 10 / each, 1)
-        yield Result(f"{what}: peak memory", f"{peak:,.0f} MiB", "1,024 MiB", 1024 / peak, 1)
+    each = found[10**5][1]
+    yield Result("100,000 sessions: `state` as CSV", f"{each / 10:.2f} s", "1 s", 10 / each, 1)
 
 
 def measure(folder):

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import RedirectResponse
-from fastapi.routing import iter_route_contexts
+from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
@@ -120,6 +120,7 @@ def create_app(settings: Settings) -> ASGIApp:
             HTTPException: problems.on_no_route,
         },
     )
+    paths = ["/", "/healthz", "/docs", "/openapi.json"]
     for routes in (
         sessions,
         measurements,
@@ -137,9 +138,10 @@ def create_app(settings: Settings) -> ASGIApp:
         metrics,
     ):
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
+        paths += [route.path for route in routes.router.routes if isinstance(route, APIRoute)]
     app.get("/healthz", tags=["Service"])(health)
     app.get("/", include_in_schema=False)(home)
-    load.traffic.know(route.path or "" for route in iter_route_contexts(app.routes))
+    load.traffic.know(paths)
     # These wrap the app, since FastAPI's own outer layers would slow the shortcut down.
     guarded = access.Guard(Shortcut(app), settings, access.full_key(settings), load)
     if origins := access.allowed_origins(settings):

@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import contextmanager
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from estimators.libraries import load_libraries
 from service.app import create_app
 from service.fits import workers
 from service.sessions import engine, timeline
@@ -39,6 +41,12 @@ def _unskipped(report):
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"CI skips no test. {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_finish():
+    """Otherwise every full collection of garbage scans all the libraries' objects."""
+    load_libraries()
+    gc.freeze()
 
 
 @pytest.fixture

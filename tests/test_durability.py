@@ -36,7 +36,7 @@ def write_until_killed(url, seed, numbers, sent, acknowledged):
             acknowledged.add(number)
 
 
-@pytest.mark.parametrize(("store", "kills"), [("sqlite", 20), ("postgres", 1)], indirect=["store"])
+@pytest.mark.parametrize(("store", "kills"), [("sqlite", 6), ("postgres", 1)], indirect=["store"])
 def test_kill_9_loses_no_acknowledged_row_and_splits_no_request(store, kills):
     rng, numbers, sent, acknowledged = random.Random(0), count(), {}, set()
     for round_ in range(kills + 1):

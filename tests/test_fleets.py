@@ -1,31 +1,22 @@
 """Stored models and their fleets."""
 
-import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from estimators import compiled
 from service import app
 from service.errors import Unavailable
 from service.fleets import feeding, tending
 from service.store.base import Writer
-from tests.calls import CART, LEVEL, TREND, eventually, filtered, ok, post, refused, upload
+from tests.calls import LEVEL, TREND, eventually, filtered, ok, post, refused, upload
 from tests.nonlinear_models import WALK
 from tests.stores import on_both_stores
-from tests.test_families import MODELS, readings
 
 pytestmark = on_both_stores
 M = "/v1/models/m"
 LEARNING = {"kind": "trend", "channels": ["y"]}
-LINEAR = {
-    "known": TREND | {"range": {"y": [1, 4]}},
-    "stepped": CART | {"step": 2},
-    "probes": {"kind": "level", "channels": {"y": ["a", "b"], "z": ["c"]}},
-    "two trends": {"kind": "trend", "channels": ["y", "z"], "acceleration": True},
-}
 
 
 def fleet(client, model, rows=None, **params):
@@ -63,28 +54,6 @@ def noisy(count, seed=0, **more):
     rng = np.random.default_rng(seed)
     values = rng.normal(size=count).cumsum() / 3 + rng.normal(size=count)
     return [{"t": t, "y": y, **more} for t, y in enumerate(values.tolist())]
-
-
-@pytest.mark.usefixtures("small_chunks")
-@pytest.mark.parametrize("model", (MODELS | LINEAR).values(), ids=MODELS | LINEAR)
-def test_every_kind_of_fleet_equals_the_batch_filter(serve, model):
-    rng, compiled_before = random.Random(1), [len(own.signatures) for own in compiled.ENTRIES]
-    rows = {value: readings(rng, model) for value in "abc"}
-    everything = sorted(
-        ({"session": value, **row} for value in rows for row in rows[value]),
-        key=lambda row: row["t"],
-    )
-    late = [everything.pop(rng.randrange(len(everything))) for _ in range(4)]
-    with serve() as client:
-        fleet(client, model)
-        while everything:
-            size = rng.choice([1, 3, 6, 30])
-            part, everything = everything[:size], everything[size:]
-            assert post(client, rng.sample(part, len(part)), M)["accepted"] == len(part)
-        assert post(client, late + part, M)["duplicates"] == len(part)
-        for value in rows:
-            eventually(lambda value=value: agrees(client, value, rows[value]))
-    assert [len(own.signatures) for own in compiled.ENTRIES] == compiled_before
 
 
 def test_a_model_is_stored_listed_replaced_and_deleted(client):

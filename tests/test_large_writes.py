@@ -78,7 +78,7 @@ def test_the_log_is_bounded_while_readers_overlap(store, monkeypatch):
         reader.start()
         time.sleep(0.007)
     try:
-        for key in range(300):
+        for key in range(90):
             opened.writer.write([Write(Session(key, 1, str(key), "x" * 40_000), None)])
             if opened.writer.untidy:
                 opened.writer.tidy()

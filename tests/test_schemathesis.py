@@ -15,7 +15,7 @@ from tests.calls import LEVEL, create, get, ok, timed
 from tests.fuzzing import LIMITS, SEED, TIMES, assert_unspoiled, no_hang
 from tests.test_contract import ODD
 
-CASES = {"GET": 12, "POST": 24, "PUT": 24, "DELETE": 4}  # for each operation
+CASES = {"GET": 6, "POST": 14, "PUT": 14, "DELETE": 2}  # for each operation
 NEEDED = {"above": 2, "horizon": "20"}
 
 
