@@ -240,7 +240,7 @@ def test_a_value_that_the_filter_refuses_costs_only_its_line(client):
 
 
 def test_a_device_with_a_reset_clock_holds_up_no_other(serve):
-    with serve(max_seconds=2) as client:
+    with serve(max_seconds=16) as client:
         model(client, "pend", MODELS["nonlinear"])
         assert write(client, "pend,id=bad offset=0.1 0").status_code == 204
         message = complaint(write(client, "pend,id=bad offset=0.1", "pend,id=good offset=0.1"))

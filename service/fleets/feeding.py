@@ -30,6 +30,8 @@ _STUCK = (
     "Its session would take too long to reach that time. Check the device's clock, and delete any "
     "reading whose time is wrong."
 )
+# Among other sessions' lines, one row may take this share.
+_ROW_SHARE = 1 / 32
 _TWICE = "Two models would give their sessions this name. Rename one of them."
 _FOREIGN = (
     "It exists, and does not follow this model. Delete it, or have it follow: "
@@ -188,7 +190,7 @@ class Feeding:
 
     def _stuck(self, old: Snapshot, intake: Intake) -> bool:
         """Whether even its first row alone takes too long, so that a smaller request is no help."""
-        seconds = self._budget.settings.max_seconds / 8
+        seconds = _ROW_SHARE * self._budget.settings.max_seconds
         if self._budget.left < 2 * seconds:
             return False
         arrival = arrival_of(intake._replace(readings=intake.readings[:1]), old, self._now)
@@ -204,6 +206,8 @@ class Feeding:
             arrival = arrival_of(intake, old, self._now)
             # One session must leave the others some time, if they are to be stored without it.
             seconds = self._budget.left / (2 if self._lenient else 1)
+            if self._lenient and len(intake.readings) == 1:
+                seconds = min(seconds, _ROW_SHARE * self._budget.settings.max_seconds)
             try:
                 added = timeline.add(old, arrival, self._view, self._part(seconds), learning)
                 break

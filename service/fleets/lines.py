@@ -7,7 +7,7 @@ import polars as pl
 
 from estimators.arrays import Ints
 from service.errors import Invalid, TooLarge, listed, sentence, shown
-from service.fleets.fleet import Delivery, Fleet
+from service.fleets.fleet import Batch, Delivery, Fleet
 from service.fleets.names import session_names
 from service.fleets.registry import Fed, Fleets
 from service.readings import Readings, join
@@ -148,7 +148,7 @@ class _Write:
         self.gatherings: dict[str, _Gathering] = {}
         self.batch = self._lines.batch()
 
-    def step(self) -> list[Delivery] | None:
+    def step(self) -> list[Batch] | None:
         """Gather the last batch, and parse the next. At the end, the rows to store."""
         for measurement, points in self.batch.items():
             if (gathering := self.gatherings.get(measurement)) is None:
@@ -161,7 +161,7 @@ class _Write:
         if self._lines.ended:
             self.batch = {}
             finished = (gathering.finish() for gathering in self.gatherings.values())
-            return [delivery for delivery in finished if delivery is not None]
+            return [Batch.of(own, self._budget.settings) for own in finished if own is not None]
         self.batch = self._lines.batch()
         return None
 
@@ -178,16 +178,16 @@ async def write_lines(
     fleets: Fleets, sessions: Sessions, upload: Upload, timing: Timing
 ) -> Written:
     write = await sessions.compute(_Write, upload, sessions.settings)
-    deliveries, unknown = None, set[str]()
+    batches, unknown = None, set[str]()
     try:
-        while deliveries is None:
+        while batches is None:
             for name in write.batch.keys() - write.gatherings.keys() - unknown:
                 if (fleet := await fleets.find(name)) is not None:
                     write.gatherings[name] = _Gathering(fleet, timing, write.refusals)
                 elif len(unknown) < _MOST_UNKNOWN:
                     unknown.add(name)
-            deliveries = await sessions.compute(write.step)
-        fed = await fleets.feed(deliveries, timing.now, lenient=True) if deliveries else None
+            batches = await sessions.compute(write.step)
+        fed = await fleets.feed(batches, timing.now) if batches else None
     except Invalid as error:
         # A fault of a line or a session is only noted, so this is a limit, which less would meet.
         raise TooLarge(str(error)) from None

@@ -148,23 +148,17 @@ class Fleets:
             return batch, {"ignored_columns": unused, **intake.counts}
 
         batch, fields = await self._sessions.compute(reading)
-        return (await self._feed([batch], post.now, False, _Asked(post, fleet, fields))).answer
+        return (await self._feed([batch], post.now, _Asked(post, fleet, fields))).answer
 
-    async def feed(self, deliveries: Sequence[Delivery], now: int, lenient: bool = False) -> Fed:
-        """Store them in one commit."""
-        sessions = self._sessions
-        batches = await sessions.compute(
-            lambda: [Batch.of(d, sessions.settings) for d in deliveries]
-        )
-        return await self._feed(batches, now, lenient, None)
+    async def feed(self, batches: Sequence[Batch], now: int) -> Fed:
+        """Store all of them that can be, in one commit."""
+        return await self._feed(batches, now, None)
 
-    async def _feed(
-        self, batches: Sequence[Batch], now: int, lenient: bool, asked: _Asked | None
-    ) -> Fed:
+    async def _feed(self, batches: Sequence[Batch], now: int, asked: _Asked | None) -> Fed:
         sessions = self._sessions
 
         def feeding(view: View, budget: Budget) -> tuple[Feeding, bytes]:
-            fed = Feeding(sessions.loader, view, budget, now, lenient)
+            fed = Feeding(sessions.loader, view, budget, now, lenient=asked is None)
             if asked is None:
                 fed.take(batches)
                 return fed, b""

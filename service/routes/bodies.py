@@ -10,13 +10,15 @@ from service.sessions.past import session_table
 from service.sessions.registry import Sessions
 from service.settings import Settings
 from service.tables.formats import Upload, media_type, session_named, table_from_json
-from service.tables.gzipped import GZIP, unpack, unpacked_size
+from service.tables.gzipped import GZIP, unpack, unpacked_size, unpacked_within
 from service.tables.multipart import MULTIPART, read_parts
 from service.tables.table import Table, check_room
 
 Result = TypeVar("Result")
 # Copying more pieces of a body than this would hold up the event loop.
 _FEW_PIECES = 8
+# This many bytes are unpacked and sized up sooner than a thread could start.
+_BRIEF = 2**18
 
 
 def sessions_of(request: Request) -> Sessions:
@@ -83,9 +85,12 @@ async def _unpacked(request: Request, upload: Upload, beside: int = 0) -> Upload
     if not upload.gzipped:
         return upload
     sessions = sessions_of(request)
-    size = await sessions.compute(unpacked_size, upload.body, sessions.settings)
-    _hold(request, beside + len(upload.body) + upload.least_footprint(size))
-    unpacked = Upload(await sessions.compute(unpack, upload.body, size), upload.media_type)
+    body = unpacked_within(upload.body, min(_BRIEF, sessions.settings.max_body_bytes))
+    if body is None:
+        size = await sessions.compute(unpacked_size, upload.body, sessions.settings)
+        _hold(request, beside + len(upload.body) + upload.least_footprint(size))
+        body = await sessions.compute(unpack, upload.body, size)
+    unpacked = Upload(body, upload.media_type)
     if unpacked.gzipped:
         raise Invalid("The body is gzipped twice. Send it gzipped once, or not at all.")
     return unpacked
@@ -96,7 +101,10 @@ async def _admitted(request: Request, upload: Upload, beside: int = 0) -> Upload
     if upload.slight:
         return upload
     sessions, upload = sessions_of(request), await _unpacked(request, upload, beside)
-    _hold(request, beside + await sessions.compute(upload.footprint, sessions.settings))
+    if len(upload.body) <= _BRIEF and not upload.binary:
+        _hold(request, beside + upload.footprint(sessions.settings))
+    else:
+        _hold(request, beside + await sessions.compute(upload.footprint, sessions.settings))
     return upload
 
 

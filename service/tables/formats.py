@@ -61,8 +61,11 @@ class Upload(NamedTuple):
     @property
     def slight(self) -> bool:
         """Whether it cannot take much memory to read."""
-        packed = self.gzipped or self._format in (ARROW, ARROW_FILE, PARQUET)
-        return len(self.body) < 2048 and not packed
+        return len(self.body) < 2048 and not (self.gzipped or self.binary)
+
+    @property
+    def binary(self) -> bool:
+        return self._format in (ARROW, ARROW_FILE, PARQUET)
 
     @property
     def heavy(self) -> bool:
@@ -86,7 +89,7 @@ class Upload(NamedTuple):
 
     def least_footprint(self, size: int) -> int:
         """The memory that a body of this format takes to read, if it unpacks to `size`."""
-        return size * (1 if self._format in (ARROW, ARROW_FILE, PARQUET) else _TEXT_COPIES)
+        return size * (1 if self.binary else _TEXT_COPIES)
 
     def footprint(self, settings: Settings) -> int:
         """About how many bytes it takes, once unpacked, to read the body and use its rows."""

@@ -34,6 +34,14 @@ def unpacked_size(body: bytes | memoryview, settings: Settings) -> int:
     return size
 
 
+def unpacked_within(body: bytes | memoryview, most: int) -> bytes | None:
+    """None if there is more, or if finding that out could take long."""
+    if len(body) > most // 8:
+        return None
+    with _opened(body) as file:
+        return text if len(text := file.read(most + 1)) <= most else None
+
+
 def unpack(body: bytes | memoryview, size: int) -> bytes:
     with _opened(body) as file:
         return file.read(size)
