@@ -7,7 +7,7 @@ which also explains what is wrong.
 
 import re
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 from urllib.parse import parse_qsl
 
 from fastapi import Request
@@ -39,25 +39,27 @@ def _parsed(model: type[Strict], query: bytes) -> Strict:
     return model.model_validate(dict(parse_qsl(query.decode(), keep_blank_values=True)))
 
 
+def _call_for(scope: Scope) -> tuple[Any, tuple[Any, ...]] | None:
+    """The endpoint and its arguments, if the request is a usual one."""
+    path, method, query = scope["path"], scope["method"], scope["query_string"]
+    try:
+        if (match := _PATH.fullmatch(path)) and (
+            route := _ROUTES.get((method, match[1], match[3]))
+        ):
+            return route[0], (check_name(match[2]), _parsed(route[1], query))
+        if method == "POST" and path in _WRITES:
+            return write, (_parsed(WriteQuery, query),)
+    except ValueError:
+        pass
+    return None
+
+
 class Shortcut:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         answer = self._app
-        match = _PATH.fullmatch(scope["path"]) if scope["type"] == "http" else None
-        if match and (route := _ROUTES.get((scope["method"], match[1], match[3]))):
-            try:
-                arguments = check_name(match[2]), _parsed(route[1], scope["query_string"])
-            except ValueError:
-                pass
-            else:
-                answer = await route[0](Request(scope, receive), *arguments)
-        elif scope["type"] == "http" and scope["path"] in _WRITES and scope["method"] == "POST":
-            try:
-                query = _parsed(WriteQuery, scope["query_string"])
-            except ValueError:
-                pass
-            else:
-                answer = await write(Request(scope, receive), cast(WriteQuery, query))
+        if scope["type"] == "http" and (call := _call_for(scope)):
+            answer = await call[0](Request(scope, receive), *call[1])
         await answer(scope, receive, send)
