@@ -152,7 +152,7 @@ def test_filter_keeps_the_input_order_and_unused_columns(client):
     rows = filtered(client, LEVEL, data)["rows"]
     assert [(r["t"], r["note"], r["n"]) for r in rows] == [(2, "b", 1), (0, '{"a":1}', None)]
     assert column(rows, "y") == pytest.approx([8 / 3, 0])
-    assert filtered(client, LEVEL, data, rows=False).keys() == {"state", "learned"}
+    assert filtered(client, LEVEL, data, rows=False).keys() == {"state", "learned", "outliers"}
     clash = client.post("/v1/filter", json={**LEVEL, "data": {"y": 1, "outlier": 0}})
     assert "'outlier'" in refused(clash)
 

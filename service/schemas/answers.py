@@ -111,10 +111,11 @@ class Rows(BaseModel):
 class Filtered(BaseModel):
     """The result of running a model over a table."""
 
-    model_config = _example({"state": _STATE, "learned": _LEARNED, "rows": _ROWS})
+    model_config = _example({"state": _STATE, "learned": _LEARNED, "outliers": 0, "rows": _ROWS})
 
     state: State | dict[str, State] = Field(description="At the newest row. With `?by=`, by group.")
     learned: Learned | dict[str, Learned | None] | None = Field(description=_LEARNED_IS)
+    outliers: int = Field(description="The rows that were flagged, before any thinning.")
     bad_values: int | None = Field(None, description="With `?bad_values=skip`, the cells skipped.")
     ignored_rows: int | None = Field(None, description="A CSV's totals and remarks, if it has any.")
     rows: list[dict[str, Any]] | None = Field(None, description="A history row for each input row.")

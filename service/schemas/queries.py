@@ -226,3 +226,6 @@ class DecideQuery(CellsQuery, FormatQuery):
 class FilterQuery(TableQuery, SmoothQuery, FormatQuery):
     rows: bool = Field(True, description="`false` gives the final state alone.")
     by: str | None = Field(None, description="A column. The rows of each value run on their own.")
+    max_points: int | None = Field(
+        None, ge=2, description="Thin each group to at most this many rows, keeping extremes."
+    )
