@@ -45,7 +45,7 @@ async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) 
         table, now = await sessions.read(name, partial(stored_table, engine)), None
     else:
         table = await sessions.compute(table_from_json, data, settings)
-    summary, frame = await sessions.compute(
+    summary, frame, _ = await sessions.compute(
         filter_table, engine, table, query, now, Budget(settings)
     )
     if frame is None:

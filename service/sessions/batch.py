@@ -1,5 +1,6 @@
 """Running a model over a table, with nothing stored."""
 
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from estimators.filters.protocol import NEVER
 from service.errors import Invalid, listed, shown
 from service.readings import ID, Readings, join
 from service.schemas.queries import FilterQuery
+from service.schemas.spec import Learned
 from service.schemas.values import check_distinct
 from service.sessions import past
 from service.sessions.budget import Budget
@@ -27,6 +29,8 @@ from service.tables.intake import Intake, read_readings
 from service.tables.output import passed_through
 from service.tables.table import Table, named_columns
 
+Each = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Advance = Callable[[int], object]
 _GROUP_COST = 3e-5  # seconds, at the least
 
 
@@ -43,68 +47,130 @@ def stored_table(engine: Engine, stored: Source, view: View, budget: Budget) -> 
 class Filtered(NamedTuple):
     summary: dict[str, Any]
     frame: pl.DataFrame | None
+    owners: Ints  # of each row in the frame, the place of its group
 
 
-def _groups(intake: Intake, by: str) -> dict[str, Readings]:
-    """The rows of each value in a column, in order of first appearance."""
+class _Outcome(NamedTuple):
+    """Of one group."""
+
+    state: bytes
+    learned: Learned | None
+    replay: Replay
+
+
+def _groups(intake: Intake, by: str | None) -> tuple[list[str], Ints]:
+    """A column's values in order of first appearance, and the place of each row's among them."""
+    if by is None:
+        return [""], np.zeros(len(intake.readings), np.int64)
     if not has_column(intake, by):
         raise Invalid(f"?by= names {shown(by)}, but the free columns are {listed(intake.unused)}.")
-    frame = group_values(intake, by)[1].to_frame("key").with_row_index()
-    groups = frame.group_by("key", maintain_order=True).agg("index")
-    return {key: intake.readings[places.to_numpy()] for key, places in zip(*groups, strict=True)}
-
-
-def _replayed(engine: Engine, rows: Readings, query: FilterQuery, budget: Budget) -> Replay:
-    """Of rows in order of time. Those that are kept have the tags that they came with."""
-    run = partial(engine.replay, budget=budget, record=query.rows, smoothed=query.smoothed)
-    if (sieve := Sieve.of(engine.names, len(rows), query.max_points)) is None or not query.rows:
-        return run(engine.filter.start(), [rows])
-    rows = engine.in_order(rows)
-    replay = sieve.finish(run(engine.filter.start(), [rows.tagged()], sift=sieve.pick))
-    return replay._replace(kept=[(rows[_tags(some)], trace) for some, trace in replay.kept])
+    values = group_values(intake, by)[1]
+    keys = values.unique(maintain_order=True)
+    return keys.to_list(), values.cast(pl.Enum(keys)).to_physical().to_numpy()
 
 
 def _tags(rows: Readings) -> Ints:
     return np.arange(len(rows)) if rows.tags is None else rows.tags
 
 
+def _counted(rows: Readings, size: int, advance: Advance | None) -> Iterator[Readings]:
+    if advance is None:
+        yield rows
+        return
+    for start in range(0, len(rows), size):
+        yield (piece := rows[start : start + size])
+        advance(len(piece))
+
+
+class Filtering(NamedTuple):
+    """A table, interpreted and within the limits. It keeps none of the text that it has read."""
+
+    engine: Engine
+    query: FilterQuery
+    intake: Intake
+    others: dict[str, pl.Series]  # the columns to pass through
+    keys: list[str]  # of the groups
+    owners: Ints  # of each reading, the place of its group
+
+    @staticmethod
+    def of(
+        engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
+    ) -> "Filtering":
+        budget.hold(table.rows * engine.layout.labels)
+        intake = read_readings(table, engine.layout, query, now, by=query.by)
+        (keys, owners), rows, others = _groups(intake, query.by), len(intake.readings), {}
+        if query.rows:
+            unused = {name or "unnamed column": column for name, column in intake.unused.items()}
+            headings = [*history_headings(engine.names), *unused]
+            advice = "Rename the table's with ?rename=theirs:ours, or leave it out."
+            check_distinct(headings, advice)
+            sizes = np.minimum(np.bincount(owners), min(query.max_points or rows, rows))
+            budget.hold(int(sizes.sum()) * len(headings))
+            others = {name: passed_through(own, table.untyped) for name, own in unused.items()}
+        budget.afford(rows * engine.filter.row_cost + len(keys) * _GROUP_COST)
+        return Filtering(engine, query, intake._replace(unused={}), others, keys, owners)
+
+    def run(self, budget: Budget, each: Each = map, advance: Advance | None = None) -> Filtered:
+        """`each` maps over the groups, and may use threads. `advance` is told of rows done."""
+        engine, intake, grouped = self.engine, self.intake, self.query.by is not None
+        states, learned, kept, outliers = {}, {}, [], 0
+        outcomes = each(partial(self._group, budget, advance), self._members())
+        for key, outcome in zip(self.keys, outcomes, strict=True):
+            states[key], learned[key] = orjson.Fragment(outcome.state), outcome.learned
+            kept += outcome.replay.kept
+            outliers += outcome.replay.outliers
+        summary = {
+            "state": states if grouped else states[""],
+            "learned": learned if grouped else learned[""],
+            "outliers": outliers,
+            **intake.counts,
+        }
+        if not self.query.rows:
+            return Filtered(summary, None, self.owners[:0])
+        tags = _tags(intake.readings)
+        places: Ints | slice = slice(None)
+        if sum(len(some) for some, _ in kept) < len(tags):
+            places = tags.searchsorted(np.sort(_tags(join([some for some, _ in kept]))))
+        run = Run.of(kept, engine.names, engine.clock, intake.dates)
+        del kept
+        frame = run.history()
+        others = [
+            (column if len(column) == frame.height else column.gather(tags[places])).alias(name)
+            for name, column in self.others.items()
+        ]
+        if (ids := intake.readings.ids) is not None:
+            others.append(pl.Series(ID, ids[places].tolist(), dtype=pl.String))
+        return Filtered(summary, frame.hstack(others), self.owners[places])
+
+    def _members(self) -> Iterable[Ints | slice]:
+        if self.query.by is None:
+            return [slice(None)]
+        ends = np.cumsum(np.bincount(self.owners))
+        return np.split(np.argsort(self.owners, kind="stable"), ends)[:-1]
+
+    def _group(self, budget: Budget, advance: Advance | None, places: Ints | slice) -> _Outcome:
+        query, rows = self.query, self.intake.readings[places]
+        if not self.intake.timed:
+            rows = numbered(rows, NEVER, self.engine.clock.step)
+        rows = rows.by_time()
+        engine = teach(self.engine, Course(Log(None, 0, rows)), budget)[0]
+        sieve = Sieve.of(engine.names, len(rows), query.max_points) if query.rows else None
+        rows = engine.in_order(rows) if sieve else rows
+        replay = engine.replay(
+            engine.filter.start(),
+            _counted(rows.tagged() if sieve else rows, engine.chunk_rows, advance),
+            budget,
+            query.rows,
+            query.smoothed,
+            sift=sieve and sieve.pick,
+        )
+        if sieve:
+            kept = sieve.finish(replay).kept
+            replay = replay._replace(kept=[(rows[_tags(some)], trace) for some, trace in kept])
+        return _Outcome(state_json(engine, replay.carry, self.intake.dates), engine.learned, replay)
+
+
 def filter_table(
     engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
 ) -> Filtered:
-    budget.hold(table.rows * engine.layout.labels)
-    intake = read_readings(table, engine.layout, query, now, by=query.by)
-    rows = intake.readings
-    unused = {name or "unnamed column": column for name, column in intake.unused.items()}
-    groups = {"": rows} if query.by is None else _groups(intake, query.by)
-    if query.rows:
-        headings = [*history_headings(engine.names), *unused]
-        check_distinct(headings, "Rename the table's with ?rename=theirs:ours, or leave it out.")
-        most = query.max_points or len(rows)
-        budget.hold(sum(min(len(own), most) for own in groups.values()) * len(headings))
-    budget.afford(len(rows) * engine.filter.row_cost + len(groups) * _GROUP_COST)
-    states, learned, kept, outliers = {}, {}, [], 0
-    for key, own in groups.items():
-        own = (own if intake.timed else numbered(own, NEVER, engine.clock.step)).by_time()
-        taught = teach(engine, Course(Log(None, 0, own)), budget)[0]
-        replay = _replayed(taught, own, query, budget)
-        states[key] = orjson.Fragment(state_json(taught, replay.carry, intake.dates))
-        learned[key] = taught.learned
-        kept += replay.kept
-        outliers += replay.outliers
-    summary = {
-        "state": states[""] if query.by is None else states,
-        "learned": learned[""] if query.by is None else learned,
-        "outliers": outliers,
-        **intake.counts,
-    }
-    if not query.rows:
-        return Filtered(summary, None)
-    frame = Run.of(kept, engine.names, engine.clock, intake.dates).history()
-    others = {name: passed_through(column, table.untyped) for name, column in unused.items()}
-    if frame.height < table.rows:
-        places = np.sort(_tags(join([some for some, _ in kept])))
-        others = {name: column.gather(places) for name, column in others.items()}
-        rows = rows[_tags(rows).searchsorted(places)]
-    if rows.ids is not None:
-        others[ID] = pl.Series(rows.ids.tolist(), dtype=pl.String)
-    return Filtered(summary, frame.hstack([column.alias(name) for name, column in others.items()]))
+    return Filtering.of(engine, table, query, now, budget).run(budget)

@@ -1,6 +1,7 @@
 """From the bytes of a body to a table, by media type."""
 
 import re
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ MEDIA_TYPES = {media: media for media in (*BY_NAME.values(), ARROW_FILE)} | {
     "application/x-parquet": PARQUET,
     "application/parquet": PARQUET,
 }
+_BY_SUFFIX = {f".{name}": media for name, media in BY_NAME.items()}
+_BY_SUFFIX |= {".jsonl": NDJSON, ".arrow": ARROW_FILE, ".feather": ARROW_FILE, ".arrows": ARROW}
 # What browsers and Windows call a saved table. No answer comes in these.
 _ALSO_CSV = dict.fromkeys(("text/tab-separated-values", "application/vnd.ms-excel"), CSV)
 _ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*\{")
@@ -40,6 +43,11 @@ _ROW_BYTES, _NUMBER_BYTES, _TEXT_COPIES = 64, 16, 3
 
 def media_type(header: str) -> str:
     return header.partition(";")[0].strip().lower()
+
+
+def media_of_file(name: str) -> str | None:
+    """By its suffix, before any `.gz`."""
+    return _BY_SUFFIX.get(PurePath(name.lower().removesuffix(".gz")).suffix)
 
 
 class Upload(NamedTuple):

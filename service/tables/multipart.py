@@ -1,17 +1,15 @@
 """The parts `spec` and `data` of a multipart body, with a file's bytes copied only once."""
 
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from service.errors import Invalid, listed
-from service.tables.formats import BY_NAME, CSV, JSON, MEDIA_TYPES, NDJSON, Upload, media_type
+from service.tables.formats import CSV, JSON, MEDIA_TYPES, Upload, media_of_file, media_type
 from service.tables.pacing import in_turns
 
 MULTIPART = "multipart/form-data"
-_BY_SUFFIX = {f".{name}": media for name, media in BY_NAME.items()} | {".jsonl": NDJSON}
 _MOST_PARTS, _PIECE = 12, 2**20
 
 
@@ -29,9 +27,8 @@ class _Part:
 
     def table(self) -> Upload:
         """Clients often send a file with no useful type. Then its name decides, or it is CSV."""
-        suffix = PurePath(self.option(b"filename").lower().removesuffix(".gz")).suffix
         stated = MEDIA_TYPES.get(media_type(self.header(b"content-type")))
-        return Upload.of(self.pieces, stated or _BY_SUFFIX.get(suffix, CSV))
+        return Upload.of(self.pieces, stated or media_of_file(self.option(b"filename")) or CSV)
 
 
 def _parts(pieces: list[bytes], boundary: bytes) -> list[_Part]:

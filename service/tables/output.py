@@ -104,14 +104,14 @@ def _readable(times: pl.Series) -> pl.Series:
     return times
 
 
+def without_formula(texts: pl.Series) -> pl.Series:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    texts = texts.cast(pl.String).alias("")
+    risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^ *{NUMBER.pattern} *$")
+    return pl.select(pl.when(risky).then(pl.lit("'") + texts).otherwise(texts)).to_series()
+
+
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
-    """Put an apostrophe before text that a spreadsheet would run, in headings too."""
-
-    def guarded(texts: pl.Series) -> pl.Series:
-        texts = texts.cast(pl.String).alias("")
-        risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^ *{NUMBER.pattern} *$")
-        return pl.select(pl.when(risky).then(pl.lit("'") + texts).otherwise(texts)).to_series()
-
-    headings = guarded(pl.Series(frame.columns))
-    columns = [guarded(c) if c.dtype in _TEXTS else c for c in frame.get_columns()]
+    headings = without_formula(pl.Series(frame.columns))
+    columns = [without_formula(c) if c.dtype in _TEXTS else c for c in frame.get_columns()]
     return pl.DataFrame([c.alias(name) for name, c in zip(headings, columns, strict=True)])
