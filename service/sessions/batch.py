@@ -9,7 +9,7 @@ import orjson
 import polars as pl
 
 from estimators.arrays import Ints
-from estimators.filters.protocol import NEVER
+from estimators.filters.protocol import NEVER, Trace
 from service.errors import Invalid, listed, shown
 from service.readings import ID, Readings, join
 from service.schemas.queries import FilterQuery
@@ -18,7 +18,7 @@ from service.schemas.values import check_distinct
 from service.sessions import past
 from service.sessions.budget import Budget
 from service.sessions.columns import Run, history_headings
-from service.sessions.engine import Engine, Replay
+from service.sessions.engine import Engine
 from service.sessions.learning import Course, teach
 from service.sessions.log import Log
 from service.sessions.snapshot import Source, numbered, state_json
@@ -30,6 +30,7 @@ from service.tables.output import passed_through
 from service.tables.table import Table, named_columns
 
 Each = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+Kept = list[tuple[Readings, Trace]]
 Advance = Callable[[int], object]
 _GROUP_COST = 3e-5  # seconds, at the least
 
@@ -55,7 +56,31 @@ class _Outcome(NamedTuple):
 
     state: bytes
     learned: Learned | None
-    replay: Replay
+    outliers: int
+    kept: Kept
+
+
+class _Sheet:
+    """Takes each group's rows straight to their places, so that none is held twice."""
+
+    def __init__(self, rows: Readings) -> None:
+        self._rows, self._fields = rows.at(np.empty_like(rows.times)), dict[str, Any]()
+
+    def fill(self, rows: Readings, trace: Trace) -> None:
+        places = tags = _tags(rows)
+        if (every := _tags(self._rows))[-1] >= len(every):
+            places = every.searchsorted(tags)
+        self._rows.times[places] = rows.times
+        for name, part in zip(Trace._fields, trace, strict=True):
+            if name not in self._fields:
+                # By column, as the frame needs it. Of two threads, the first one's stands.
+                shape = len(every) * (len(part) > 0), *part.shape[1:]
+                self._fields.setdefault(name, np.empty(shape, part.dtype, order="F"))
+            if len(part):
+                self._fields[name][places] = part
+
+    def whole(self) -> tuple[Readings, Trace]:
+        return self._rows, Trace(**self._fields)
 
 
 def _groups(intake: Intake, by: str | None) -> tuple[list[str], Ints]:
@@ -114,11 +139,13 @@ class Filtering(NamedTuple):
         """`each` maps over the groups, and may use threads. `advance` is told of rows done."""
         engine, intake, grouped = self.engine, self.intake, self.query.by is not None
         states, learned, kept, outliers = {}, {}, [], 0
-        outcomes = each(partial(self._group, budget, advance), self._members())
+        whole = self.query.rows and self.query.max_points is None
+        sheet = _Sheet(intake.readings) if whole and len(self.keys) > 1 else None
+        outcomes = each(partial(self._group, budget, advance, sheet), self._members())
         for key, outcome in zip(self.keys, outcomes, strict=True):
             states[key], learned[key] = orjson.Fragment(outcome.state), outcome.learned
-            kept += outcome.replay.kept
-            outliers += outcome.replay.outliers
+            kept += outcome.kept
+            outliers += outcome.outliers
         summary = {
             "state": states if grouped else states[""],
             "learned": learned if grouped else learned[""],
@@ -129,11 +156,10 @@ class Filtering(NamedTuple):
             return Filtered(summary, None, self.owners[:0])
         tags = _tags(intake.readings)
         places: Ints | slice = slice(None)
-        if sum(len(some) for some, _ in kept) < len(tags):
+        if not whole:
             places = tags.searchsorted(np.sort(_tags(join([some for some, _ in kept]))))
-        run = Run.of(kept, engine.names, engine.clock, intake.dates)
-        del kept
-        frame = run.history()
+        kept = [sheet.whole()] if sheet else kept
+        frame = Run.of(kept, engine.names, engine.clock, intake.dates).history()
         others = [
             (column if len(column) == frame.height else column.gather(tags[places])).alias(name)
             for name, column in self.others.items()
@@ -148,7 +174,9 @@ class Filtering(NamedTuple):
         ends = np.cumsum(np.bincount(self.owners))
         return np.split(np.argsort(self.owners, kind="stable"), ends)[:-1]
 
-    def _group(self, budget: Budget, advance: Advance | None, places: Ints | slice) -> _Outcome:
+    def _group(
+        self, budget: Budget, advance: Advance | None, sheet: _Sheet | None, places: Ints | slice
+    ) -> _Outcome:
         query, rows = self.query, self.intake.readings[places]
         if not self.intake.timed:
             rows = numbered(rows, NEVER, self.engine.clock.step)
@@ -164,10 +192,13 @@ class Filtering(NamedTuple):
             query.smoothed,
             sift=sieve and sieve.pick,
         )
+        kept = replay.kept
         if sieve:
-            kept = sieve.finish(replay).kept
-            replay = replay._replace(kept=[(rows[_tags(some)], trace) for some, trace in kept])
-        return _Outcome(state_json(engine, replay.carry, self.intake.dates), engine.learned, replay)
+            kept = [(rows[_tags(some)], trace) for some, trace in sieve.finish(replay).kept]
+        while sheet and kept:
+            sheet.fill(*kept.pop())
+        state = state_json(engine, replay.carry, self.intake.dates)
+        return _Outcome(state, engine.learned, replay.outliers, kept)
 
 
 def filter_table(

@@ -86,7 +86,9 @@ class Run(NamedTuple):
 
         def joined(field: str, *shape: int) -> Floats:
             parts = [part for _, trace in kept if len(part := getattr(trace, field))]
-            return np.concatenate(parts)[order] if parts else np.empty((0, *shape))
+            if not parts:
+                return np.empty((0, *shape))
+            return np.asarray(parts[0] if len(parts) == 1 else np.concatenate(parts))[order]
 
         n, m = len(names.states), len(names.channels)
         return Run(

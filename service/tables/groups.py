@@ -26,10 +26,14 @@ def group_values(intake: Intake, name: str, whole: bool = False) -> tuple[str, p
     assert found is not None
     column = passed_through(found[1], False)
     with convertible():
-        values = (column if tags is None else column.gather(tags)).cast(pl.String)
+        if tags is not None and len(tags) < len(column):
+            column = column.gather(tags)
+        values = column.cast(pl.String)
     if whole and column.dtype.is_float():
         values = values.str.strip_suffix(".0").replace("NaN", None)
-    values = values.str.strip_chars().replace("", None)
+    # Trimming copies all the text, and few columns need it.
+    if values.str.contains(r"^\s|\s$|^$").any():
+        values = values.str.strip_chars().replace("", None)
     if values.has_nulls():
         place = int(values.is_null().arg_max() or 0)
         row = 1 + (place if tags is None else tags[place])

@@ -16,7 +16,7 @@ from service.tables.table import Column, as_series, convertible
 _CELLS_A_PIECE = 2**19
 _QUOTED_SECONDS = rb'(?<=[{,])("%s":)"([-0-9.]+)"'
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
-_PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?$"
+_PLAIN_NUMBER = r"^\s*-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?\s*$"
 
 
 def frame_of(columns: Mapping[str, pl.Series | Floats | Flags]) -> pl.DataFrame:
@@ -42,7 +42,8 @@ def passed_through(column: Column, untyped: bool) -> pl.Series:
         with convertible():
             encoded = series.to_frame("cell").select(pl.struct("cell").struct.json_encode())
         return encoded.to_series().str.strip_prefix('{"cell":').str.strip_suffix("}")
-    if untyped and (bare := series.str.strip_chars()).str.contains(_PLAIN_NUMBER).all():
+    if untyped and series.str.contains(_PLAIN_NUMBER).all():
+        bare = series.str.strip_chars()
         return bare.cast(pl.Float64 if bare.str.contains("[.eE]").any() else pl.Int64)
     return series
 
@@ -63,9 +64,10 @@ def encode(
     if "t" in frame.columns[: 2 if frame.columns[0] == "session" else 1]:
         times = "t", *times
     for start in range(0, max(frame.height, 1), size):
-        piece, buffer = _readable_times(frame.slice(start, size), times), io.BytesIO()
+        piece, buffer = frame.slice(start, size), io.BytesIO()
+        piece = _readable_times(_without_formulas(piece) if media == CSV else piece, times)
         if media == CSV:
-            _without_formulas(piece).write_csv(buffer, include_header=start == 0)
+            piece.write_csv(buffer, include_header=start == 0)
             yield buffer.getvalue()
             continue
         (piece.write_json if media == JSON else piece.write_ndjson)(buffer)
@@ -107,7 +109,9 @@ def _readable(times: pl.Series) -> pl.Series:
 def without_formula(texts: pl.Series) -> pl.Series:
     """Put an apostrophe before text that a spreadsheet would run."""
     texts = texts.cast(pl.String).alias("")
-    risky = texts.str.contains(f"^{FORMULA}") & ~texts.str.contains(f"^ *{NUMBER.pattern} *$")
+    if not (risky := texts.str.contains(f"^{FORMULA}")).any():
+        return texts
+    risky &= ~texts.str.contains(f"^ *{NUMBER.pattern} *$")
     return pl.select(pl.when(risky).then(pl.lit("'") + texts).otherwise(texts)).to_series()
 
 
