@@ -84,6 +84,10 @@ def _series(engine: Engine, state: str, channels: list[str], axes: Axes, rows: _
     column = state or f"{channels[0]}_expected"
     mean, reach = frame[column].to_numpy(), REACH * frame[f"{column}_std"].to_numpy()
     axes.plot(times, mean, color=ESTIMATE, label="estimate", zorder=3)
+    if not channels and (known := np.isfinite(mean + reach)).any():
+        # The first guesses at a rate are wild, and would flatten the rest.
+        settled = mean[reach <= 10 * np.median(reach[known])]
+        axes.dataLim.intervaly = np.nanmin(settled), np.nanmax(settled)
     # A state that is not normal has no interval in its history.
     name = "± 2 std" if engine.names.intervals or engine.names.classes else "95% band"
     band(axes, times, mean - reach, mean + reach, name)
@@ -150,7 +154,7 @@ def draw(figure: Figure, engine: Engine, found: Filtered, keys: list[str], thinn
     shown = keys[: MOST_PANELS // len(panels)] or [""]
     count = len(shown) * len(panels)
     columns = 1 if len(shown) == 1 or count < 4 else len(panels) if 1 < len(panels) < 5 else 2
-    columns = 3 if len(panels) == 1 and count > 8 else columns
+    columns = min(count, 3) if len(panels) == 1 and (count > 8 or _track in panels) else columns
     if _track in panels and len(shown) == 1:
         figure.set_size_inches(12, 5.5)
         cells = list(figure.subplot_mosaic([["a", "b"], ["a", "c"]]).values())
@@ -163,7 +167,8 @@ def draw(figure: Figure, engine: Engine, found: Filtered, keys: list[str], thinn
             panel(axes := cells[place * len(panels) + number], rows)
             if key and (columns > 1 or number == 0):
                 axes.set_title(label(key), loc="left", fontsize="medium")
-    title = f"{engine.spec.kind}: {found.summary['outliers']:,} outlier(s)"
+    outliers = found.summary["outliers"]
+    title = f"{engine.spec.kind}, with {outliers:,} outlier{'s' * (outliers != 1)}"
     title += f" in {len(keys):,} groups" * (len(keys) > 1)
     title += f"; the first {len(shown)} groups" * (len(shown) < len(keys))
     title += f"; the first {len(panels)} of {len(wanted)} panels" * (len(panels) < len(wanted))

@@ -107,7 +107,7 @@ def _scatter(figure: Figure, columns: dict[str, pl.Series], groups: pl.Series | 
 
 def draw(figure: Figure, predictor: Predictor, numbers: Numbers, answer: dict[str, Any]) -> None:
     spec, rows = predictor.spec, len(numbers.values)
-    title = f"{spec.kind} fit of {rows:,} rows"
+    title = f"{spec.kind} fit of {answer.get('count', rows):,} rows"
     if "correlation" in answer:
         _correlations(figure, answer)
         finish(figure, title)
