@@ -35,14 +35,15 @@ def kernels() -> Iterator[None]:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reading(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise CannotStart(f"Cannot read {name}: {error.strerror}.") from None
     except Invalid as error:
         if (message := str(error)).startswith("The body"):
-            raise Invalid(name + message.removeprefix("The body")) from None
+            message = name + message.removeprefix("The body")
+            raise Invalid(message + advice * ("cannot be read" in message)) from None
         raise
 
 
@@ -67,9 +68,10 @@ def read_source(
     labels: frozenset[str] = frozenset(),
     keys: tuple[str, ...] = (),
 ) -> Table:
-    media = BY_NAME[form] if form else media_of_file(source) or CSV
-    with _reading("Standard input" if source == "-" else source):
+    media = BY_NAME[form] if form else media_of_file(source)
+    advice = "" if media else " If it is not CSV, give --input-format."
+    with _reading("Standard input" if source == "-" else source, advice):
         # Before any progress, since the command that writes to the pipe may show its own.
         body = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
         with progress("Reading"):
-            return Upload(body, media).table(UNLIMITED, labels, keys)
+            return Upload(body, media or CSV).table(UNLIMITED, labels, keys)

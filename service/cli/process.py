@@ -45,6 +45,9 @@ def stoppable() -> Iterator[None]:
     try:
         yield
     except _Stopped as stopped:
+        if os.isatty(2):
+            # Another thread's progress may still be on the line.
+            os.write(2, b"\r\x1b[K")
         # An ordinary exit would wait for threads in compiled code, or unload it under them.
         os._exit(128 + stopped.args[0])
     finally:
