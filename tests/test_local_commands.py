@@ -171,6 +171,7 @@ def test_what_was_skipped_is_said():
         assert "1 row(s) of totals" in said
         assert "1 bad value(s)" in said
     assert "1 incomplete row(s)" in said
+    assert "no column for 'z'" in run("filter", LEARNS | {"channels": ["y", "z"]}, stdin=SMALL).err
 
 
 def test_a_file_is_replaced_through_its_link_and_keeps_its_mode():

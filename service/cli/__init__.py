@@ -1,9 +1,8 @@
 """The `estimand` command. Each part imports what it needs, so that none waits for the others'."""
 
-import os
+import io
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,8 +14,8 @@ from service.errors import CannotStart, Problem
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    # Python has None for a stream that the shell closed.
-    sys.stdout, sys.stderr = (own or Path(os.devnull).open("w") for own in (sys.stdout, sys.stderr))
+    # It is None if the shell closed it, to hear no messages.
+    sys.stderr = sys.stderr or io.StringIO()
     try:
         _run(parse(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:

@@ -4,11 +4,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from service.cli.local import UNLIMITED, check_source, kernels, read_source, read_spec
+from service.cli.local import UNLIMITED, check_source, kernels, read_source, read_spec, say_unread
 from service.cli.outputs import Output, check_apart, json_text, written
 from service.cli.pictures import Picture
 from service.cli.process import Misuse, aside, cores, stoppable
-from service.cli.terminal import progress, say_skipped
+from service.cli.terminal import progress
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import Filtered, Filtering
 from service.sessions.budget import Budget
@@ -79,7 +79,7 @@ def filter_command(
         with progress("Reading"):
             job = Filtering.of(engine, table, asked, time.time_ns(), budget)
         del table
-        say_skipped(job.intake.counts)
+        say_unread(engine, job.intake)
         found, keys = _run(job, budget), job.keys
         thinned = found.frame is not None and len(found.frame) < len(job.intake.readings)
         del job

@@ -10,10 +10,12 @@ from typing import Any
 
 from estimators import compiled
 from service.cli.process import Misuse
-from service.cli.terminal import progress, say
-from service.errors import CannotStart, Invalid
+from service.cli.terminal import progress, say, say_skipped
+from service.errors import CannotStart, Invalid, listed
+from service.sessions.engine import Engine
 from service.settings import Settings
 from service.tables.formats import BY_NAME, CSV, JSON, Upload, media_of_file
+from service.tables.intake import Intake
 from service.tables.json_text import filled
 from service.tables.table import Table
 from service.warmup import cache_folder
@@ -75,3 +77,11 @@ def read_source(
         body = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
         with progress("Reading"):
             return Upload(body, media or CSV).table(UNLIMITED, labels, keys)
+
+
+def say_unread(engine: Engine, intake: Intake) -> None:
+    """What the table had that was skipped, and what it lacked."""
+    say_skipped(intake.counts)
+    present = {*intake.readings.names, *engine.spec.optional}
+    if lacking := [name for name in engine.layout.channels if name not in present]:
+        say(f"The table has no column for {listed(lacking)}. Map one with --rename theirs:ours.")

@@ -34,7 +34,7 @@ def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _is_stdout(path: Path) -> bool:
-    with suppress(OSError):
+    with suppress(OSError, AttributeError):
         return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
     return False
 
@@ -44,6 +44,8 @@ class Output:
 
     def __init__(self, name: str) -> None:
         self.name, self._path = name, Path(name)
+        if name == "-" and sys.stdout is None:
+            raise CannotStart("Standard output is closed.")
         self._standard = name == "-" or _is_stdout(self._path)
         self._draft: Path | None = None
 

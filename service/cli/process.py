@@ -18,8 +18,8 @@ class Misuse(Exception):
     """The arguments are wrong, whatever the files hold."""
 
 
-class _Stopped(BaseException):
-    """By the signal with this number."""
+class _Stopped(SystemExit):
+    """By a signal. As an exit, it has a database driver cancel the query that it waits for."""
 
 
 def one_thread_each() -> None:
@@ -37,7 +37,7 @@ def stoppable() -> Iterator[None]:
     """A signal unwinds what is inside, which takes unfinished files away, and then exits."""
 
     def stop(number: int, _: object) -> None:
-        raise _Stopped(number)
+        raise _Stopped(128 + number)
 
     # Under nohup, or in a script's background, some are meant to be ignored.
     heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
@@ -49,7 +49,7 @@ def stoppable() -> Iterator[None]:
             # Another thread's progress may still be on the line.
             os.write(2, b"\r\x1b[K")
         # An ordinary exit would wait for threads in compiled code, or unload it under them.
-        os._exit(128 + stopped.args[0])
+        os._exit(stopped.args[0])
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -9,7 +9,7 @@ import orjson
 
 from service.cli.chunks import Shipment, usual_size
 from service.cli.client import Client, Refused, connected, path_of
-from service.cli.local import UNLIMITED, check_source, kernels, read_source
+from service.cli.local import UNLIMITED, check_source, kernels, read_source, say_unread
 from service.cli.numbering import start_of, with_numbers
 from service.cli.outputs import Output, json_text
 from service.cli.process import Misuse, stoppable
@@ -137,7 +137,7 @@ def send_command(
             shipment, unused = _for_fleet(model, intake)
         else:
             shipment = Shipment([name], rows.by_time(), np.array([0, len(rows)]), intake.dates, {})
-        say_skipped(intake.counts)
+        say_unread(engine, intake)
         if unused:
             say(f"Left out the column(s) {listed(unused)}, which the model does not read.")
         counts, split = _upload(client, path, shipment, size)
