@@ -1,15 +1,14 @@
 """The application factory."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
@@ -27,6 +26,8 @@ from service.routes import (
     access,
     advice,
     classifiers,
+    columns,
+    dashboard,
     decisions,
     draws,
     estimates,
@@ -72,17 +73,13 @@ async def health(request: Request, _: Annotated[NoQuery, Query()]) -> Health:
     return Health(status="ok" if registry.tally.writable else "read_only")
 
 
-async def home() -> Response:
-    return RedirectResponse("docs")
-
-
-def create_app(settings: Settings) -> ASGIApp:
+def create_app(settings: Settings, warm: Callable[[Settings], None] = warm_up) -> ASGIApp:
     load = access.Load()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with closing(open_store(settings)) as store, stop_signal() as stopping:
-            warm_up(settings)
+            warm(settings)
             registry = Sessions(store, settings)
             workers = Workers(registry, cache_folder(settings.cache))
             # Readings are taken meanwhile, and the first fit need not wait for it.
@@ -130,6 +127,7 @@ def create_app(settings: Settings) -> ASGIApp:
         fleet_views,
         events,
         filtering,
+        columns,
         fits,
         draws,
         decisions,
@@ -140,7 +138,7 @@ def create_app(settings: Settings) -> ASGIApp:
         app.include_router(routes.router, dependencies=[access.DOCUMENTED_KEY])
         paths += [route.path for route in routes.router.routes if isinstance(route, APIRoute)]
     app.get("/healthz", tags=["Service"])(health)
-    app.get("/", include_in_schema=False)(home)
+    dashboard.add_to(app)
     load.traffic.know(paths)
     # These wrap the app, since FastAPI's own outer layers would slow the shortcut down.
     guarded = access.Guard(Shortcut(app), settings, access.full_key(settings), load)

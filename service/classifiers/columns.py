@@ -13,7 +13,7 @@ from service.tables import survey
 from service.tables.cells import is_blank
 from service.tables.headings import Headings
 from service.tables.labels import label_key
-from service.tables.names import caseless, folded
+from service.tables.names import short_names
 from service.tables.numbers import no_column
 from service.tables.table import Column, Table
 
@@ -83,12 +83,6 @@ def _classes(
     return classes, [finding] if words else []
 
 
-def _name(heading: str, bare: Counter[str]) -> str:
-    """Without its unit, so that later tables match with or without one."""
-    name = folded(heading)
-    return name if name and name != caseless(heading) and bare[name] == 1 else heading.strip()
-
-
 def _objection(heading: str, column: Column, content: survey.Content) -> str | None:
     """Why a column is no input unless it is asked for."""
     if content in _REASONS:
@@ -109,10 +103,10 @@ def _sensible(
 ) -> tuple[dict[str, tuple[str, Column]], list[str]]:
     """The other columns that make inputs, and findings on those that do not."""
     found = headings.take(list(spec.categories), "")
-    bare = Counter(map(folded, (*headings.unused, *found, spec.target)))
+    names = short_names([*headings.unused, *found, spec.target])
     counters, left_out = [], dict[str, list[str]]()
     for heading, (_, column) in headings.take(list(headings.unused), "").items():
-        name, content = _name(heading, bare), survey.content(column)
+        name, content = names[heading], survey.content(column)
         reason = _objection(heading, column, content)
         if reason or not _printable(name):
             left_out.setdefault(reason or "headed by no usable name", []).append(heading)

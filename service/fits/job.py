@@ -13,6 +13,7 @@ from estimators.fits.folds import held_out_variances
 from estimators.fits.sample import NOTHING, Check, Sample, Unfittable
 from service.errors import Invalid, listed, shown
 from service.fits import selection
+from service.fits.excerpt import Excerpt
 from service.fits.packing import Fitted, pack
 from service.fits.samples import only, sampled, std_columns
 from service.schemas.fits.plan import Plan
@@ -79,6 +80,7 @@ class Outcome(NamedTuple):
     spec: str
     answer: bytes
     models: bytes
+    excerpt: bytes = b""
 
     @staticmethod
     def of(
@@ -184,4 +186,5 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     several = isinstance(getattr(spec, "target", None), list)
     answer = ({"targets": reports} if several else reports[target]) | selected | numbers.remarks
     rows = max(report["count"] for report in reports.values())
-    return Outcome.of(name, spec, rows, answer, fitted)
+    outcome = Outcome.of(name, spec, rows, answer, fitted)
+    return outcome._replace(excerpt=pack([Excerpt.of(spec, numbers)])) if keep else outcome

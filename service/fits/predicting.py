@@ -1,5 +1,6 @@
 """What a stored fit expects at the rows of a table."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from estimators.fits.curve import Curve
 from estimators.fits.folds import CHUNK
 from estimators.fits.sample import pieces
 from service.errors import Invalid, listed
+from service.fits.excerpt import Excerpt
 from service.fits.packing import Fitted, unpack
 from service.fits.samples import complete_rows, given_stds, std_columns
 from service.schemas.fits.kinds import parse_fit
@@ -89,6 +91,28 @@ class Predictor:
         findings = self._findings(columns, outside, int(lacking))
         columns["extrapolated"] = outside.any(axis=1)
         return Results({**columns}, complete, numbers.remarks | {"findings": findings})
+
+    def beside(self, packed: bytes, level: float) -> Results:
+        """The rows of an excerpt, each with what the fit makes of it. A store may have none."""
+        spec, columns = self.spec, Columns()
+        ranges = dict(zip(self._columns, self._forms.spans.T.tolist(), strict=True))
+        around = {"ranges": ranges, "dated": self._forms.dated}
+        if not packed:
+            empty = {name: np.empty(0) for name in (*self._columns, *spec.targets)}
+            return Results({**empty}, np.empty(0, np.bool_), around)
+        (own,) = unpack(Excerpt, packed, Excerpt, 1)
+        columns |= zip(self._columns, own.values.T, strict=True)
+        columns |= zip(spec.targets, own.measured.T, strict=True)
+        stds = [None if np.isnan(given).all() else given for given in own.stds.T]
+        found = Columns()
+        # A correlation has nothing to predict.
+        with np.errstate(all="ignore"), suppress(Invalid):
+            found = self._some(own.x, stds, CostsQuery(level=level))
+        for target in spec.targets:
+            found[f"{target}_residual"] = columns[target] - found[target + _ENDS[0]]
+        # An input that has the name of one of these, such as another fit's answer, keeps it.
+        columns |= {name: column for name, column in found.items() if name not in columns}
+        return Results({**columns}, np.ones(len(own.x), np.bool_), around)
 
     def _findings(self, columns: Columns, outside: Flags, lacking: int) -> list[str]:
         found, depth = [], self.spec.depth

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args
 
 from service.errors import Conflict, Invalid, NotFound, shown
 from service.fits.continuing import carried_on
@@ -14,7 +14,7 @@ from service.fits.job import Job, Outcome, Task, opened, perform
 from service.fits.predicting import Predictor
 from service.fits.workers import Departure, Workers
 from service.schemas.fits.plan import parse_plan
-from service.schemas.queries import CellsQuery, PutFitQuery
+from service.schemas.queries import BandQuery, CellsQuery, PutFitQuery
 from service.sessions.budget import Budget
 from service.sessions.committer import Committer
 from service.sessions.past import session_table
@@ -22,6 +22,7 @@ from service.sessions.registry import Sessions
 from service.store.records import Collection, FitPart, FitPiece, FitWrite, StoredFit
 from service.store.view import View
 from service.tables.formats import Upload
+from service.tables.results import Results
 
 Result = TypeVar("Result")
 Opened = TypeVar("Opened", bound="_Sized")
@@ -33,8 +34,9 @@ _HEAVY_SECONDS = 0.2
 _SOONER = "Use fewer rows, terms, folds or candidates."
 
 
-def _pieces(fit: int, parts: dict[FitPart, bytes]) -> Iterator[FitPiece]:
-    for part, data in parts.items():
+def _pieces(fit: int, outcome: Outcome) -> Iterator[FitPiece]:
+    for part in get_args(FitPart):
+        data = getattr(outcome, part)
         for start in range(0, len(data), _PIECE):
             yield FitPiece(fit, part, start, data[start : start + _PIECE])
 
@@ -102,7 +104,7 @@ class Registry(ABC, Generic[Opened]):
         async def finish(committer: Committer) -> bool:
             # Another request may have taken the name meanwhile.
             old, last = await rival(), list[FitPiece]()
-            for piece in _pieces(fit.id, {"answer": new.answer, "models": new.models}):
+            for piece in _pieces(fit.id, new):
                 # A shared store takes it in one commit, which holds up no other.
                 if len(piece.data) == _PIECE and not self._sessions.store.shared:
                     await committer.write([FitWrite(self.collection, (piece,))])
@@ -191,6 +193,13 @@ class Fits(Registry[Predictor]):
         budget = Budget(self._sessions.settings, advice=_SOONER)
         job = await self._job(body, query, budget, gone)
         return (await self._perform(job, None, budget, gone)).answer
+
+    async def rows(self, name: str, query: BandQuery) -> Results:
+        def reading(view: View, fit: StoredFit) -> Results:
+            stored = Predictor(fit.spec, view.fit_part(fit.id, "models"))
+            return stored.beside(view.fit_part(fit.id, "excerpt"), query.level)
+
+        return await self._read(name, reading)
 
     async def carried_on(self, name: object, keys: dict[str, Any]) -> dict[str, Any]:
         """The model of a session that carries a fit on."""

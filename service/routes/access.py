@@ -22,14 +22,15 @@ from service.settings import Settings, is_loopback
 from service.store.keys import keep_key, key_file, new_key, read_key
 from service.store.opening import open_at
 
-STATIC = "/static-offline-docs"
+STATIC, DASHBOARD = "/static-offline-docs", "/dashboard"
+_FILES = (f"{STATIC}/", f"{DASHBOARD}/")
 # This gives the reference its Authorize button. `Guard` does the checking.
 DOCUMENTED_KEY = Depends(
     HTTPBearer(auto_error=False, description="Needed if the service has a key.")
 )
 _OPEN = frozenset({"/", "/healthz", "/docs", "/openapi.json"})
 _COMPUTES = re.compile(
-    r"/v1/(filter|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
+    r"/v1/(filter|columns|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
     r"|classifiers/[^/]+/classify)"
 )
 _KEY_NEEDED = "Requests need 'Authorization: Bearer KEY'. `estimand key` prints the key, from %s"
@@ -99,7 +100,7 @@ class Guard:
         self._load.requests += 1
         try:
             path = scope["path"]
-            if path not in _OPEN and not path.startswith(STATIC):
+            if path not in _OPEN and not path.startswith(_FILES):
                 self._admit(scope)
             await self._app(scope, receive, counted)
         except Problem as error:

@@ -18,7 +18,7 @@ from service.routes.replies import (
 )
 from service.schemas.answers import Rows
 from service.schemas.classifiers.answers import Classified, StoredClassifier
-from service.schemas.queries import DecideQuery, ListQuery, NoQuery, PutFitQuery
+from service.schemas.queries import CatalogueQuery, DecideQuery, NoQuery, PutFitQuery
 from service.sessions.budget import Budget
 from service.store.view import View
 from service.tables.formats import JSON, session_named, table_from_json
@@ -32,7 +32,7 @@ def _classifiers(request: Request) -> Classifiers:
 
 
 @router.get("", responses=answers(Rows, tables=True))
-async def list_classifiers(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_classifiers(request: Request, query: Annotated[CatalogueQuery, Query()]) -> Response:
     """A row for each classifier, by name: `name`, `kind` and `count`."""
     return await catalogue_reply(request, query, partial(View.fits, collection="classifiers"))
 

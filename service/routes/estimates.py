@@ -16,7 +16,7 @@ from service.routes.replies import (
     window_of,
 )
 from service.schemas.answers import Rows, State
-from service.schemas.queries import ForecastQuery, HistoryQuery, PredictQuery, StateQuery
+from service.schemas.queries import ForecastQuery, PredictQuery, SessionHistoryQuery, StateQuery
 from service.sessions import future, past
 from service.sessions.budget import Budget
 from service.sessions.moments import at_moment
@@ -45,7 +45,7 @@ async def get_state(
 
 @router.get("/history", responses=answers(Rows, tables=True))
 async def get_history(
-    request: Request, name: Name, query: Annotated[HistoryQuery, Query()]
+    request: Request, name: Name, query: Annotated[SessionHistoryQuery, Query()]
 ) -> Response:
     """The estimate at each stored row, beside what was measured and expected; or on a grid."""
     media = wanted_media(request, query)

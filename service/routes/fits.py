@@ -16,8 +16,15 @@ from service.routes.replies import (
     wanted_media,
 )
 from service.schemas.answers import Rows
-from service.schemas.fits.answers import Fit, Predictions
-from service.schemas.queries import CellsQuery, FitPredictQuery, ListQuery, NoQuery, PutFitQuery
+from service.schemas.fits.answers import Fit, FittedRows, Predictions
+from service.schemas.queries import (
+    BandQuery,
+    CatalogueQuery,
+    CellsQuery,
+    FitPredictQuery,
+    NoQuery,
+    PutFitQuery,
+)
 from service.sessions.budget import Budget
 from service.store.view import View
 
@@ -32,7 +39,7 @@ async def post_fit(request: Request, query: Annotated[CellsQuery, Query()]) -> R
 
 
 @router.get("", responses=answers(Rows, tables=True))
-async def list_fits(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_fits(request: Request, query: Annotated[CatalogueQuery, Query()]) -> Response:
     """A row for each stored fit, by name: `name`, `kind` and `count`."""
     return await catalogue_reply(request, query, View.fits)
 
@@ -59,6 +66,15 @@ async def get_fit(request: Request, name: Name, _: Annotated[NoQuery, Query()]) 
 async def delete_fit(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> None:
     """Delete a fit. Sessions that carry it on are untouched."""
     await fits_of(request).delete(name)
+
+
+@router.get("/{name}/rows", responses=answers(FittedRows, tables=True))
+async def get_fitted_rows(
+    request: Request, name: Name, query: Annotated[BandQuery, Query()]
+) -> Response:
+    """A sample of the fitted rows, with the columns of `predict` and `<target>_residual`."""
+    results = await fits_of(request).rows(name, query)
+    return await results_reply(request, results, wanted_media(request, query))
 
 
 @router.post(

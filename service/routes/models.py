@@ -17,7 +17,7 @@ from service.routes.replies import (
 )
 from service.schemas.answers import Rows
 from service.schemas.fleets import FleetPosted, Stored
-from service.schemas.queries import ListQuery, NoQuery, PutQuery, TableQuery
+from service.schemas.queries import CatalogueQuery, NoQuery, PutQuery, TableQuery
 from service.store.view import View
 
 router = APIRouter(prefix="/v1/models", tags=["Fleets"])
@@ -32,7 +32,7 @@ async def _described(request: Request, fleet: Fleet, status: int = 200) -> Respo
 
 
 @router.get("", responses=answers(Rows, tables=True))
-async def list_models(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_models(request: Request, query: Annotated[CatalogueQuery, Query()]) -> Response:
     """A row for each stored model, by name: `name`, `kind` and the `count` of its sessions."""
     return await catalogue_reply(request, query, View.models)
 

@@ -15,11 +15,11 @@ from service.errors import Invalid
 from service.fits.registry import Fits
 from service.fleets.registry import Fleets
 from service.routes.bodies import header, read_upload, sessions_of
-from service.schemas.queries import FormatQuery, ListQuery, MeasurementsQuery, TableQuery
+from service.schemas.queries import CatalogueQuery, FormatQuery, MeasurementsQuery, TableQuery
 from service.schemas.values import check_name
 from service.sessions.past import Page, Window
 from service.sessions.posting import Post
-from service.store.view import View
+from service.store.view import Listing, View
 from service.tables.formats import BY_NAME, JSON, MEDIA_TYPES, media_type
 from service.tables.output import encode
 from service.tables.results import Results
@@ -123,18 +123,19 @@ async def page_reply(request: Request, page: Page, window: Window, media: str) -
     if page.next is not None:
         # `to` is pinned, since `now` would move between pages.
         end = {"to": date_text(window.last)} if "to" in request.query_params else {}
-        following = next_url(request, {"from": date_text(page.next), **end})
-    return await table_reply(request, page.frame, media, {"next": following})
+        following = next_url(request, {"from": date_text(page.next), "last": None, **end})
+    counted = {} if page.count is None else {"count": page.count}
+    return await table_reply(request, page.frame, media, {"next": following, **counted})
 
 
 async def catalogue_reply(
-    request: Request, query: ListQuery, items: Callable[[View, str, int | None], list[Any]]
+    request: Request, query: CatalogueQuery, items: Callable[[View, Listing], list[Any]]
 ) -> Response:
     """A page of names, each with its kind and row count."""
     media = wanted_media(request, query)
     limit = query.limit if media == JSON else None
     found = await sessions_of(request).consult(
-        lambda view, _: items(view, query.after, limit and limit + 1)
+        lambda view, _: items(view, Listing(query.after, limit and limit + 1, query.search))
     )
     following = None
     if limit and len(found) > limit:

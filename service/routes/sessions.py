@@ -17,7 +17,7 @@ from service.routes.replies import (
     read_model,
 )
 from service.schemas.answers import Rows, Session
-from service.schemas.queries import ListQuery, NoQuery, PutQuery, SpanQuery
+from service.schemas.queries import CatalogueQuery, NoQuery, PutQuery, SpanQuery
 from service.sessions.snapshot import Snapshot
 from service.store.view import View
 
@@ -40,7 +40,7 @@ async def _described(request: Request, snapshot: Snapshot, status: int = 200) ->
 
 
 @router.get("", responses=answers(Rows, tables=True))
-async def list_sessions(request: Request, query: Annotated[ListQuery, Query()]) -> Response:
+async def list_sessions(request: Request, query: Annotated[CatalogueQuery, Query()]) -> Response:
     """A row for each session, by name: `name`, `kind` and `count`."""
     return await catalogue_reply(request, query, View.catalogue)
 

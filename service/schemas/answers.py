@@ -100,6 +100,7 @@ class Rows(BaseModel):
     model_config = _example({"next": None, "rows": _ROWS})
 
     next: str | None = Field(None, description="The URL of the next page, if there is one.")
+    count: int | None = Field(None, description="The rows of the table that this one stands for.")
     ignored_columns: list[str] | None = Field(
         None, description="Posted columns that were not used."
     )

@@ -89,20 +89,35 @@ class ListQuery(PageQuery):
     after: str = Field("", description="Start after this name.")
 
 
+class CatalogueQuery(ListQuery):
+    search: str = Field(
+        "",
+        max_length=200,
+        description="Only names that hold this text, whatever the case of its letters A to Z.",
+    )
+
+
 class DrawsQuery(PageQuery):
     target: str | None = Field(None, description="Which one, if the fit has several.")
     after: int = Field(0, ge=0, le=10**9, description="Start after this many rows.")
 
 
-class CellsQuery(ZoneQuery):
+class DecimalQuery(Strict):
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="The decimal mark of a CSV, where cells such as `1,234` leave it open."
+    )
+
+
+class ColumnsQuery(DecimalQuery, FormatQuery):
+    pass
+
+
+class CellsQuery(DecimalQuery, ZoneQuery):
     rename: list[Annotated[str, AfterValidator(_check_rename)]] = Field(
         [], description="`theirs:ours` maps a column to a name in the model. Repeatable."
     )
     date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
         None, description="The order of day, month and year in dates such as `03/04/2026`."
-    )
-    decimal: Literal["point", "comma"] | None = Field(
-        None, description="The decimal mark of a CSV, where cells such as `1,234` leave it open."
     )
     bad_values: Literal["error", "skip"] = Field(
         "error",
@@ -146,6 +161,15 @@ class HistoryQuery(MeasurementsQuery, SmoothQuery):
     every: str | None = Field(None, description=f"Give states on a regular grid. {_LENGTH}")
     max_points: int | None = Field(
         None, ge=2, description="Thin the whole span to at most this many rows, keeping extremes."
+    )
+
+
+class SessionHistoryQuery(HistoryQuery):
+    last: int | None = Field(
+        None,
+        ge=1,
+        le=10**15,
+        description="Only the newest so many rows of the span, and any that share their times.",
     )
 
 

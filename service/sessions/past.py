@@ -10,7 +10,7 @@ from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import TIME, Carry
 from service.errors import Invalid
 from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, join
-from service.schemas.queries import HistoryQuery
+from service.schemas.queries import HistoryQuery, SessionHistoryQuery
 from service.sessions import future
 from service.sessions.budget import Budget
 from service.sessions.clock import Clock, series
@@ -34,9 +34,13 @@ class Window(NamedTuple):
     limit: int | None = None
 
 
+_ALL = Window()
+
+
 class Page(NamedTuple):
     frame: pl.DataFrame
     next: int | None  # where the next page starts
+    count: int | None = None  # the rows before thinning, if that was asked for
 
 
 def _scan(
@@ -56,12 +60,13 @@ def _scan(
     return count, None
 
 
-def newest_span(source: Source, view: View, rows: int) -> Window:
-    for piece in view.readings(source.session.id, EARLIEST, LATEST, backward=True):
+def newest_span(source: Source, view: View, rows: int, within: Window = _ALL) -> Window:
+    clock = source.engine.clock
+    for piece in view.readings(source.session.id, *clock.rounding_into(*within[:2]), backward=True):
         if len(piece) >= rows:
-            return Window(source.engine.clock.instant(piece.times.item(-rows)))
+            return within._replace(first=clock.instant(piece.times.item(-rows)))
         rows -= len(piece)
-    return Window()
+    return within
 
 
 def capped(window: Window, width: int) -> Window:
@@ -97,10 +102,17 @@ def carry_at(source: Source, time: int, view: View, budget: Budget) -> Carry:
 
 
 def history(
-    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+    source: Source, window: Window, query: SessionHistoryQuery, view: View, budget: Budget
 ) -> Page:
+    if query.last is not None:
+        window = newest_span(source, view, query.last, window)
     replay, following = retrace(source, window, query, view, budget)
-    return Page(history_frame(source.run(replay), query), following)
+    page = Page(history_frame(source.run(replay), query), following)
+    if query.max_points is None:
+        return page
+    # Rows are tagged from zero, and thinning keeps the last.
+    tags = [rows.tags.max() for rows, _ in replay.kept if rows.tags is not None and len(rows)]
+    return page._replace(count=int(max(tags, default=-1)) + 1)
 
 
 def history_frame(run: Run, query: HistoryQuery) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from service.errors import TooLarge
 from service.readings import LATEST, Readings, join
 
 _LARGEST_BLOCK = 900 * 2**20
-FitPart = Literal["answer", "models"]
+FitPart = Literal["answer", "models", "excerpt"]
 Collection = Literal["fits", "classifiers"]  # each is a table, with names of its own
 
 

@@ -1,5 +1,6 @@
 """Reading the store."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,14 @@ class Among(NamedTuple):
     fleet: int
     after: str = ""
     only: Sequence[str] | None = None
+
+
+class Listing(NamedTuple):
+    """The names after one, that hold a text."""
+
+    after: str = ""
+    limit: int | None = None
+    search: str = ""
 
 
 def _entry(row: Sequence[Any]) -> Entry:
@@ -176,23 +185,27 @@ class View:
         row = self._one("SELECT * FROM models WHERE id = ?1", fleet)
         return None if row is None else StoredModel(*row)
 
-    def _catalogue(self, table: str, spec: str, count: str, after: str, limit: int | None) -> Any:
+    def _catalogue(self, table: str, spec: str, count: str, listing: Listing) -> list[Any]:
         """Names in order, each with its kind and its count."""
+        if not listing.search.isprintable():
+            return []
         query = (
             f"SELECT name, {self._link.kind.format(spec)}, {count} FROM {table} "
-            "WHERE name > ?1 ORDER BY name LIMIT ?2"
+            "WHERE name > ?1 AND lower(name) LIKE ?3 ESCAPE '/' ORDER BY name LIMIT ?2"
         )
-        return self._link.rows(query, after, limit or _NO_LIMIT)
+        # Both databases lower only ASCII here.
+        text = re.sub("[%_/]", r"/\g<0>", listing.search.encode().lower().decode())
+        return self._link.rows(query, listing.after, listing.limit or _NO_LIMIT, f"%{text}%")
 
-    def catalogue(self, after: str, limit: int | None) -> list[Any]:
-        return list(self._catalogue("sessions", "model", "count", after, limit))
+    def catalogue(self, listing: Listing) -> list[Any]:
+        return self._catalogue("sessions", "model", "count", listing)
 
-    def models(self, after: str, limit: int | None) -> list[Any]:
+    def models(self, listing: Listing) -> list[Any]:
         members = "(SELECT count(*) FROM sessions WHERE fleet = models.id)"
-        return list(self._catalogue("models", "model", members, after, limit))
+        return self._catalogue("models", "model", members, listing)
 
-    def fits(self, after: str, limit: int | None, collection: Collection = "fits") -> list[Any]:
-        return list(self._catalogue(collection, "spec", "count", after, limit))
+    def fits(self, listing: Listing, collection: Collection = "fits") -> list[Any]:
+        return self._catalogue(collection, "spec", "count", listing)
 
     def fit(self, collection: Collection, name: str) -> StoredFit | None:
         row = self._one(f"SELECT * FROM {collection} WHERE name = ?1", name)

@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 
 TIME_NAMES = ("t", "time", "timestamp", "date", "datetime")
 BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
@@ -26,3 +28,13 @@ def folded(heading: str) -> str:
     name = _LAST_BRACKETS.sub("", _PREFIX.sub("", caseless(heading))).strip()
     before, _, after = name.rpartition(", ")
     return before if before and UNIT.fullmatch(after) else name
+
+
+def short_names(headings: Sequence[str]) -> dict[str, str]:
+    """Each without its unit if that leaves it distinct, so that tables match with or without."""
+    bare, names = Counter(map(folded, headings)), {}
+    for heading in headings:
+        name = folded(heading)
+        shorter = name and name != caseless(heading) and bare[name] == 1
+        names[heading] = name if shorter else heading.strip()
+    return names

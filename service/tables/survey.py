@@ -118,6 +118,12 @@ def names_rows(heading: str, column: Column) -> bool:
     return bool((numbers % 1 == 0).all()) and not numbers.is_between(0, 1).all()
 
 
+def rises(column: Column) -> bool:
+    """Whether each number is larger than the one before, as a clock's or a counter's are."""
+    numbers = _as_numbers(column).to_numpy()
+    return len(numbers) > 2 and bool((numbers[1:] > numbers[:-1]).all())
+
+
 def counts_rows(column: Column) -> bool:
     """Whether it counts up or down, if with a few rows missing, for longer than a measurement."""
 

@@ -64,6 +64,24 @@ class Fit(BaseModel):
     ignored_columns: list[str] = Field(description="Columns that the fit does not read.")
 
 
+class FittedRows(BaseModel):
+    """Up to 1,000 of the rows that were fitted, in their order."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={
+            "examples": [
+                {"ranges": {"x": [0, 11]}, "dated": []}
+                | {"rows": [{"x": 2.5, "y": 5.3, **_ROW, "y_residual": 0.2}]}
+            ]
+        },
+    )
+
+    ranges: dict[str, list[float | None]] = Field(description="Each input's lowest and highest.")
+    dated: list[str] = Field(description="The inputs that held dates. Here they are seconds.")
+    rows: list[dict[str, Any]] = Field(description="One flat object a row.")
+
+
 class Predictions(BaseModel):
     """A row for each row that was sent, in its order."""
 

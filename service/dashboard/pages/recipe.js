@@ -1,0 +1,96 @@
+// The form that turns a file's columns into a model and the parameters of its request.
+
+import { Refusal } from "../api.js";
+import { button, check, div, el, field, select } from "../dom.js";
+
+const PRESETS = [
+  ["level", "Level", "wanders, as a room's temperature does"],
+  ["trend", "Trend", "has momentum, as a filling tank has"],
+  ["gps", "GPS", "is a position on Earth"],
+];
+const UNITS = [["1s", "Second"], ["1m", "Minute"], ["1h", "Hour"], ["1d", "Day"]];
+const SEASONS = [["", "Nothing"], ["1d", "Every day"], ["7d", "Every week"], ["365.25d", "Every year"]];
+const ANGLES = { lat: ["Latitude", /^lat(itude)?$/i], lon: ["Longitude", /^(lon|lng|long|longitude)$/i] };
+// The service's messages name these parameters when a file leaves one of them open.
+const READING = {
+  date_order: ["Order of dates", [["", "As the file shows"], ["dmy", "Day, month, year"], ["mdy", "Month, day, year"], ["ymd", "Year, month, day"]]],
+  timezone: ["Time zone of dates", [["", "As the file says, or UTC"], ["UTC", "UTC"], ...Intl.supportedValuesOf("timeZone").map((zone) => [zone, zone])]],
+  precision: ["Unit of times that are numbers", [["", "As the file says, or seconds"], ["s", "Seconds"], ["ms", "Milliseconds"], ["us", "Microseconds"], ["ns", "Nanoseconds"]]],
+  decimal: ["Decimal mark", [["", "As the file shows"], ["point", "Point: 1,234.5"], ["comma", "Comma: 1.234,5"]]],
+  bad_values: ["Cells that are no number", [["", "Stop and name them"], ["skip", "Take as not measured"]]],
+};
+
+const group = (title, ...children) => el("fieldset", {}, el("legend", {}, title), children);
+const muted = (text) => el("span", { class: "muted" }, text);
+
+/** `columns` are the rows of `/v1/columns`. `read()` gives the request, or throws what is missing. */
+export function recipe(columns, onchange) {
+  const found = columns.filter((own) => own.is_time);
+  const numbers = columns.filter((own) => own.holds === "numbers" && !own.is_time);
+  // With no usual heading for it, a first column that only rises is likely the time, as years are.
+  const guessed = found.length ? null : columns.find((own, place) => own.holds === "dates" || (!place && own.rises && numbers.length > 1));
+  const readings = numbers.filter((own) => own !== guessed);
+  const first = readings.find((own) => !own.rises) ?? readings[0];
+  const angles = Object.values(ANGLES).map(([, pattern]) => numbers.find((own) => pattern.test(own.name)));
+  const dated = [...found, guessed].some((own) => own?.holds === "dates");
+
+  const automatic = ["", found.length ? found.map((own) => own.heading).join(" and ") : "None: rows are evenly spaced"];
+  const times = columns.filter((own) => own.holds !== "nothing" && (!own.is_time || found.length > 1)).map((own) => [own.heading, own.heading]);
+  const boxes = numbers.map((own) => check([own.heading, " ", muted(own.first)], { name: "channel", value: own.name, checked: own === first }));
+  const kind = angles.every(Boolean) ? "gps" : "level";
+  const parts = {
+    channels: group("Columns to filter", div("choices", boxes)),
+    angles: div("stack", Object.entries(ANGLES).map(([name, [title]], place) =>
+      field(title, select({ name }, numbers.map((own) => [own.heading, own.heading]), (angles[place] ?? numbers[place])?.heading)))),
+    unit: field("Rates are per", select({ name: "time_unit" }, UNITS, dated ? "1h" : "1s")),
+    season: field("Repeats", select({ name: "season" }, SEASONS)),
+  };
+  const reading = el("details", {}, el("summary", {}, "How the file is read"),
+    div("stack", Object.entries(READING).map(([name, [title, options]]) => field(title, select({ name }, options)))));
+  const node = el("form", { class: "card", onchange, onsubmit: (event) => event.preventDefault() }, div("stack",
+    group("The signal", PRESETS.map(([value, title, meaning]) => check([title, " ", muted(meaning)], { type: "radio", name: "kind", value, checked: value === kind }))),
+    parts.channels,
+    parts.angles,
+    field("Time column", select({ name: "time" }, [automatic, ...times], guessed?.heading)),
+    parts.unit,
+    parts.season,
+    check(["Smoothed ", muted("uses later readings too")], { name: "smoothed", checked: true }),
+    reading,
+  ));
+
+  function read() {
+    const values = new FormData(node);
+    const [model, time] = [{ kind: values.get("kind") }, values.get("time")];
+    const gps = model.kind === "gps";
+    const timing = time ? columns.filter((own) => own.heading === time) : found;
+    const query = { time, ...Object.fromEntries(Object.keys(READING).map((name) => [name, values.get(name)])) };
+    [parts.channels.hidden, parts.angles.hidden] = [gps, !gps];
+    parts.unit.hidden = gps || !timing.length;
+    parts.season.hidden = gps || !timing.some((own) => own.holds === "dates");
+    if (gps) {
+      if (values.get("lat") === values.get("lon")) throw new Refusal("Choose one column for the latitude, and another for the longitude.");
+      model.channels = ["lat", "lon"];
+      query.rename = model.channels.filter((name) => values.get(name) !== name).map((name) => `${values.get(name)}:${name}`);
+    } else {
+      model.channels = values.getAll("channel");
+      if (!model.channels.length) throw new Refusal("Tick a column to filter.");
+      if (timing.some((own) => model.channels.includes(own.name))) throw new Refusal(`“${time}” is the time, so it cannot be filtered too. Untick it.`);
+    }
+    if (!parts.unit.hidden && values.get("time_unit") !== "1s") model.time_unit = values.get("time_unit");
+    if (!parts.season.hidden && values.get("season")) model.seasons = [{ period: values.get("season") }];
+    // A session takes several rows with no time only if its model says how far apart they are.
+    if (!timing.length) model.step = "1s";
+    return { model, query, smoothed: values.has("smoothed"), axis: timing[0]?.heading ?? "Row" };
+  }
+
+  /** A button for each control that a message names as a parameter. */
+  function pointTo(message) {
+    return Object.entries({ ...READING, time: ["Time column"] }).filter(([name]) => message.includes(`?${name}=`)).map(([name, [title]]) =>
+      button(`Set “${title}”`, () => {
+        reading.open = true;
+        node.elements[name].focus();
+      }));
+  }
+
+  return { node, read, pointTo };
+}

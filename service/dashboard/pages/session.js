@@ -1,0 +1,179 @@
+// One session, live. Its events say when to ask again for the span of history that is in view.
+
+import { address, call, curl, events, item } from "../api.js";
+import { clock } from "../clock.js";
+import { badge, button, check, copyable, div, el, empty, fill, findings, folded, json, link, note, problem, refill } from "../dom.js";
+import { age, counted, isDate, seconds, whole } from "../format.js";
+import { every, pause, refresher, whileVisible } from "../pace.js";
+import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
+
+const RECENT = 300;
+const FORECAST_STEPS = 20;
+const FORECAST_SHARE = 0.12;
+const LOCAL = "estimand-local-time";
+// A Unix time as a double is only so exact, in seconds.
+const SLACK = 1e-6;
+
+function isDiscrete(model) {
+  if (model.kind === "switching") return isDiscrete(Object.values(model.modes)[0]);
+  return model.kind === "regression" ? !model.time_unit : "transition" in model;
+}
+
+const smooths = (model) => model.kind !== "switching" && model.method !== "particle";
+
+/** About an eighth of the span in view. `total` is the rows in it, before thinning. */
+async function forecast(path, model, rows, total, signal) {
+  const [first, last] = [rows[0].t, rows.at(-1).t];
+  if (last === first) return [];
+  const steps = Math.min(FORECAST_STEPS, total);
+  const discrete = isDiscrete(model);
+  // A counter's forecast is for the gap that it is given, which should be its readings' own.
+  const gap = model.kind === "rate" ? (last - first) / (total - 1) : ((last - first) * FORECAST_SHARE) / steps;
+  const every = discrete ? Math.ceil((total * FORECAST_SHARE) / steps) : Math.max(gap, 1e-9).toFixed(9);
+  const ahead = inSeconds((await call(`${path}/forecast`, { query: { steps, every }, signal })).rows);
+  if (!discrete || model.step) return ahead;
+  // Such steps have no length, so they are drawn as far apart as the readings are.
+  return ahead.map((row, step) => ({ ...row, t: last + ((step + 1) * every * (last - first)) / (total - 1) }));
+}
+
+export async function session({ root, signal: page, name }) {
+  const path = item("sessions", name);
+  fill(root, el("h1", {}, name), note("Loading…"));
+  let { model, state, follows, learned } = await call(path, { signal: page });
+  // What is in view: "recent", "all", or a span of seconds. `run` is what was last drawn.
+  let view = "recent";
+  let run = null;
+
+  const [kind, facts, status] = [badge(model.kind), el("p", { class: "muted" }), el("span", { class: "status end", role: "status" }, "Connecting")];
+  const [trouble, summary, blank, advice, noise, about] = Array.from({ length: 6 }, () => div("stack"));
+  const caption = note();
+  const charts = runCharts(page, (range) => look(range ? range.map(run.clock.time) : "recent"));
+  const recent = button("Recent", () => look("recent"));
+  const all = button("All", () => look("all"));
+  const moves = [["‹", "Earlier", -0.5, -0.5], ["−", "Zoom out", -0.5, 0.5], ["+", "Zoom in", 0.25, -0.25], ["›", "Later", 0.5, 0.5]];
+  const zoom = moves.map(([sign, title, ...shifts]) => button(sign, () => move(...shifts), { title, "aria-label": title }));
+  const smoothed = check("Smoothed", { onchange: () => look(view) });
+  const local = check("Local time", {
+    checked: localStorage.getItem(LOCAL) === "true",
+    onchange(event) {
+      localStorage.setItem(LOCAL, event.target.checked);
+      look(view);
+    },
+  });
+  const controls = div("actions", div("group", recent, all), div("group", zoom), smoothed, local);
+  const ticked = (box) => !box.hidden && box.firstChild.checked;
+  smoothed.title = "Let each estimate use later readings too";
+
+  function look(wanted) {
+    view = wanted;
+    recent.ariaPressed = view === "recent";
+    all.ariaPressed = view === "all";
+    charts.node.ariaBusy = true;
+    plotting.now();
+  }
+
+  function move(early, late) {
+    const [from, to] = Array.isArray(view) ? view : (run?.measured ?? []);
+    if (to > from) look([from + early * (to - from), to + late * (to - from)]);
+  }
+
+  function showState() {
+    const followed = follows ? ` · follows the model ${follows}` : "";
+    fill(facts, `${counted(state.count, "row")}${state.count ? ` · last reading: ${age(state.last_measured)}` : ""}${followed}`);
+    refill(summary, [state, model], () => state.count > 0 && stateTiles(model, state));
+    [controls.hidden, smoothed.hidden, local.hidden] = [!state.count, !smooths(model), !isDate(state.t)];
+  }
+
+  async function plot(signal) {
+    const span = Array.isArray(view) ? view : null;
+    // Times outside these years are refused, and no reading has one.
+    const [from, to] = span?.map((time) => Math.min(Math.max(time, -9.1e9), 9.1e9).toFixed(9)) ?? [];
+    const query = { from, to, last: view === "recent" && RECENT, max_points: POINTS, smoothed: ticked(smoothed) };
+    try {
+      const answer = await call(`${path}/history`, { query, signal });
+      const rows = inSeconds(answer.rows);
+      const atEnd = rows.length && (!span || span[1] >= seconds(state.t) - SLACK);
+      // A model that cannot look ahead still has a past to show.
+      const ahead = atEnd ? await forecast(path, model, rows, answer.count, signal).catch(() => []) : [];
+      signal.throwIfAborted();
+      const measured = [rows[0]?.t, rows.at(-1)?.t];
+      const shown = span ?? (measured[1] > measured[0] ? [measured[0], ahead.at(-1)?.t ?? measured[1]] : null);
+      const thinned = answer.count > rows.length;
+      run = { model, state, rows, ahead, thinned, measured, span: shown, clock: clock(isDate(answer.rows[0]?.t ?? state.t), ticked(local)) };
+      const which = view === "recent" && answer.count < state.count ? "The newest " : "";
+      fill(caption, rows.length > 0 && `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}.`);
+      refill(blank, !rows.length && state.count > 0, () => !rows.length && state.count > 0 && empty("No readings in this span", el("p", {}, "Zoom out, or choose Recent or All.")));
+      refill(trouble, null, () => null);
+      await charts.draw(run);
+    } catch (error) {
+      if (signal.aborted) return;
+      refill(trouble, error.message, () => problem(error, button("Try again", () => look(view))));
+    }
+    if (!signal.aborted) charts.node.ariaBusy = false;
+  }
+
+  async function review(signal) {
+    try {
+      const [described, diagnostics] = await Promise.all([call(path, { signal }), call(`${path}/diagnostics`, { signal })]);
+      const replaced = JSON.stringify(described.model) !== JSON.stringify(model);
+      ({ model, follows, learned } = described);
+      if (replaced) plotting.now();
+      fill(kind, model.kind);
+      const reading = JSON.stringify(Object.fromEntries(Object.keys(diagnostics.channels).slice(0, 4).map((channel) => [channel, 1])));
+      const posting = () => copyable(curl(address(`${path}/measurements`), ["--json", reading]));
+      refill(advice, [diagnostics.findings, state.count > 0], () => state.count > 0 && findings(diagnostics.findings, "Nothing is amiss. The model fits the newest readings."));
+      refill(noise, [learned, model], () => noiseCard(model, learned));
+      refill(about, [model, reading], () => [folded("Model", json(model)), folded("Post a reading", posting())]);
+      if (!state.count) refill(blank, reading, () => empty("No readings yet", el("p", {}, "Post one, and it shows here at once:"), posting()));
+    } catch (error) {
+      if (!signal.aborted) refill(advice, error.message, () => error.status > 404 && problem(error));
+    }
+  }
+
+  function gone() {
+    fill(root, el("h1", {}, name), empty("This session has been deleted", link("#/sessions", "See the others")));
+    ended.abort();
+  }
+
+  async function listen(signal) {
+    for (; !signal.aborted; await pause(2000, signal)) {
+      try {
+        for await (const { type, data } of events(`${path}/events`, signal)) {
+          if (type === "deleted") return gone();
+          const changed = JSON.stringify(data) !== JSON.stringify(state) || trouble.firstChild;
+          state = data;
+          status.classList.add("live");
+          refill(status, true, () => "Live");
+          if (!changed) continue;
+          showState();
+          plotting.soon();
+          reviewing.soon();
+        }
+      } catch (error) {
+        if (error.status === 404) return gone();
+      }
+      if (signal.aborted) return;
+      status.classList.remove("live");
+      refill(status, false, () => "Reconnecting");
+    }
+  }
+
+  const ended = new AbortController();
+  const open = AbortSignal.any([page, ended.signal]);
+  const plotting = refresher(plot, 250, open);
+  const reviewing = refresher(review, 2000, open);
+  fill(
+    root,
+    div("", div("heading", el("h1", {}, name), kind, status), facts),
+    summary,
+    div("columns", div("stack", controls, trouble, blank, charts.node, caption), div("stack", advice, noise, about)),
+  );
+  showState();
+  look("recent");
+  reviewing.now();
+  // A browser has six connections to a host for all its tabs, so a hidden tab gives its own up.
+  whileVisible(listen, open);
+  every(1000, showState, open);
+  // A sensor that has fallen silent sends no event to say so.
+  every(30_000, reviewing.soon, open);
+}

@@ -1,0 +1,38 @@
+"""What a table's columns hold, for someone who has yet to choose among them."""
+
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from service.errors import Invalid
+from service.tables import survey
+from service.tables.cells import first_cell
+from service.tables.headings import Headings
+from service.tables.names import short_names
+from service.tables.table import Table, as_text
+
+_SHOWN = 80  # characters of a cell
+
+
+def _time_headings(table: Table, decimal: str | None) -> set[str]:
+    """Empty if there is none, or if it takes `?time=` to say."""
+    headings = Headings(table, [], decimal)
+    with suppress(Invalid):
+        headings.take_time(None)
+        return table.columns.keys() - headings.unused.keys()
+    return set()
+
+
+def preview(table: Table, decimal: str | None) -> pl.DataFrame:
+    """A row for each column."""
+    names, timing = short_names(list(table.columns)), _time_headings(table, decimal)
+    rows: list[tuple[Any, ...]] = []
+    for heading, column in Headings(table, [], decimal).rest().items():
+        holds, first = survey.content(column), as_text(first_cell(table.columns[heading]))
+        rises = holds == "numbers" and survey.rises(column)
+        first = first and first.strip()[:_SHOWN]
+        rows.append((heading, names[heading], holds, heading in timing, rises, first))
+    text, flag = pl.String, pl.Boolean
+    schema = {"heading": text, "name": text, "holds": text, "is_time": flag, "rises": flag}
+    return pl.DataFrame(rows, schema | {"first": text}, orient="row")
