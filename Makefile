@@ -4,10 +4,13 @@ PYTHON ?= $(shell for python in python3 python3.15 python3.14 python3.13 python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test lint benchmark pins
+.PHONY: run demo test lint benchmark pins
 
 run: .venv/run.ready
 	$(BIN)/estimand serve $(ARGS)
+
+demo: .venv/run.ready
+	$(BIN)/estimand serve --demo $(ARGS)
 
 # Tests on PostgreSQL skip unless TEST_POSTGRES is the URL of a database that they may fill.
 test: .venv/test.ready

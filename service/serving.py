@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,12 +30,12 @@ def serve(settings: Settings) -> None:
     # A store that cannot be used is refused now, in one line, and not after compiling.
     open_store(settings).close()
     if settings.workers == 1:
-        uvicorn.run(_ready_app(settings), **_options(settings))
+        uvicorn.run(ready_app(settings), **server_options(settings))
     else:
         _supervise(settings)
 
 
-def _options(settings: Settings) -> dict[str, Any]:
+def server_options(settings: Settings) -> dict[str, Any]:
     return {
         "host": settings.host,
         "port": settings.port,
@@ -50,9 +51,9 @@ def _options(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _ready_app(settings: Settings) -> ASGIApp:
-    app = create_app(settings)
-    warm_up(settings)
+def ready_app(settings: Settings, warm: Callable[[Settings], None] = warm_up) -> ASGIApp:
+    app = create_app(settings, warm)
+    warm(settings)
     # The libraries' objects live for ever. Scanning them would stall requests, as would
     # scanning, again and again, those of the requests that wait for a commit.
     gc.freeze()
@@ -65,7 +66,7 @@ def _supervise(settings: Settings) -> None:
     warm_up(settings)
     shared = settings.model_copy(update={"cache": cache_folder(settings.cache)})
     # Settings reach the workers through a pipe, so no command line shows the store's URL.
-    config = uvicorn.Config(partial(_worker_app, shared), factory=True, **_options(settings))
+    config = uvicorn.Config(partial(_worker_app, shared), factory=True, **server_options(settings))
     supervisor = Multiprocess(config, [config.bind_socket()])
     supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
@@ -76,7 +77,7 @@ def _worker_app(settings: Settings) -> ASGIApp:
     logs.start(settings)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        return _ready_app(settings)
+        return ready_app(settings)
     except CannotStart as error:
         _log.error("%s", error)
         sys.exit(STARTUP_FAILURE)

@@ -26,6 +26,7 @@ from service.sessions.engine import Engine
 from service.sessions.future import onward
 from service.sessions.learning import Course, teach
 from service.sessions.log import Log
+from service.sessions.thinning import Sieve
 from service.settings import Settings
 
 _log = logging.getLogger("estimand")
@@ -48,17 +49,17 @@ def cache_folder(given: Path | None) -> Path:
     return folder
 
 
-def warm_up(settings: Settings) -> None:
+def warm_up(settings: Settings, presets_only: bool = False) -> None:
     """Load or compile every kernel, by running models that need them all."""
     if all(kernel.signatures for kernel in compiled.ENTRIES):
         return
     compiled.cache_in(cache_folder(settings.cache))
     notice = "Compiling the filters for this machine. This takes a minute or two, once."
     with compiled.on_compile(lambda: _log.info(notice)):
-        for kind in KINDS.values():
+        for kind in [KINDS["level"]] if presets_only else KINDS.values():
             for model in kind.rehearsals:
                 _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
-        for fit in _FITS:
+        for fit in [] if presets_only else _FITS:
             _rehearse_fit(parse_fit(fit | {"target": "y", "draws": 1000}))
 
 
@@ -75,7 +76,8 @@ def _rehearse(engine: Engine, budget: Budget) -> None:
     values = rng.integers(0, 9, (20, len(names.channels))).astype(np.float64)
     rows = Readings(SECOND * np.arange(20), names.channels, values).tagged()
     engine = teach(engine, Course(Log(None, 0, rows)), budget)[0]
-    carry = engine.replay(engine.filter.start(), [rows], budget, True, engine.spec.smooths).carry
+    start, sift = engine.filter.start(), Sieve(names, len(rows), 10).pick
+    carry = engine.replay(start, [rows], budget, True, engine.spec.smooths, sift=sift).carry
     engine.filter.describe(onward(engine, carry, SECOND, 1, budget, LEVEL).carry)
     if (packed := crowds.packed(engine.filter)) is not None:
         words = sparse.pack(np.frombuffer(carry.to_bytes(), np.int64).copy())

@@ -42,8 +42,8 @@ def test_a_key_that_is_set_guards_every_route(serve):
                     continue
                 assert path in INFLUX_PATHS or "Bearer" in refused(response, 401)
                 assert response.headers["www-authenticate"] == "Bearer"
-        assert keyless == {"/healthz", "/", "/docs", "/openapi.json", "/static-offline-docs"}
-        for path in ("/healthz", "/docs", "/static-offline-docs/swagger-ui.css"):
+        assert keyless == {"/healthz", "/", "/docs", "/openapi.json"}
+        for path in ("/", "/dashboard/main.js", "/docs", "/static-offline-docs/swagger-ui.css"):
             assert client.get(path).status_code == 200
         ok(client.put(S, json=LEVEL, headers={**bearer("secret"), "host": "tanks.example"}), 201)
 

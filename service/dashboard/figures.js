@@ -7,6 +7,8 @@ import { number, rounded } from "./format.js";
 const Z95 = 1.96;
 const FAN = [Z95, 1.282, 0.674]; // 95%, 80% and 50%
 const METRES_A_DEGREE = 111_195;
+// None is like the estimate, the forecast or an outlier.
+const SENSOR_HUES = [1, 3, 7, 5, 6];
 const HOVER = "%{y:.6~g}";
 
 const column = (rows, name) => rows.map((row) => row[name] ?? null);
@@ -63,6 +65,7 @@ function outliers(run, flagged, [low, high] = []) {
   const y = flagged.map(([, value]) => Math.min(Math.max(value, low + inset), high - inset));
   const symbol = flagged.map(([, value], place) => (value > y[place] ? "triangle-up" : value < y[place] ? "triangle-down" : "x"));
   return dots("Outliers", flagged.map(([time]) => run.clock.place(time)), y, "bad", {
+    key: ["cross", "bad"],
     marker: { symbol, size: flagged.length > 100 ? 5 : 8, color: colour("bad") },
     customdata: flagged.map(([, value]) => value),
     hovertemplate: "%{customdata:.6~g}",
@@ -85,7 +88,7 @@ function quantity(run, name, sensors, isState) {
   // Thinning keeps every spike, and with it the doubt that lasted for one row.
   const calm = run.thinned ? run.rows.filter((row) => !row.outlier) : [];
   const rows = calm.length > run.rows.length / 4 ? calm : run.rows;
-  const read = sensors.map((channel, place) => (sensors.length > 1 ? readings(run, channel, channel, place + 1) : readings(run, channel, "Readings", "reading")));
+  const read = sensors.map((channel, place) => (sensors.length > 1 ? readings(run, channel, channel, SENSOR_HUES[place % SENSOR_HUES.length]) : readings(run, channel, "Readings", "reading")));
   const flagged = read.flatMap((own) => own.flagged);
   const normal = !run.state.interval && !run.state.probabilities;
   const [low, high] = edges(rows, name, normal ? Z95 : 2);
@@ -152,7 +155,7 @@ function track(run) {
     circle,
     path,
     onward,
-    trace(dots, "Outliers", run.rows.filter(wild), "_measured", "bad", { marker: { symbol: "x", size: 8 } }),
+    trace(dots, "Outliers", run.rows.filter(wild), "_measured", "bad", { key: ["cross", "bad"], marker: { symbol: "x", size: 8 } }),
     trace(dots, null, [here], "", "accent", { name: "Newest", marker: { size: 9, color: colour("accent") } }),
   ];
   const xaxis = { ...titled("Metres east"), range: range("x") };

@@ -46,9 +46,9 @@ export function estimate(mean, std) {
 
 /** Pairs of a label and a figure: what a state says, with the most telling first. */
 export function figures(state) {
-  const chances = Object.entries(state.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
+  const [likeliest] = Object.entries(state.probabilities ?? {}).sort((a, b) => b[1] - a[1]);
   return [
-    ...chances.slice(0, state.names.length ? 1 : Infinity).map(([name, share]) => [name, percent(share)]),
+    ...(likeliest ? [["most probably", [likeliest[0], " ", el("span", { class: "error-bar" }, percent(likeliest[1]))]]] : []),
     ...state.names.map((name) => [name, estimate(state.mean[name], state.std[name])]),
     ...(state.position_std == null ? [] : [["position error", `± ${number(state.position_std, 2)} m`]]),
   ];

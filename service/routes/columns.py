@@ -24,7 +24,7 @@ async def post_columns(request: Request, query: Annotated[ColumnsQuery, Query()]
 
     `name` is a short name that matches its `heading`. It `holds` numbers, dates, text or nothing.
     `is_time` marks what is the time without `?time=`, and `rises` numbers that only ever rise.
-    `first` is its first cell.
+    `distinct` counts its different cells, and `first` is the first.
     """
     sessions, upload = sessions_of(request), await read_upload(request)
     table = await sessions.compute(upload.table, sessions.settings)

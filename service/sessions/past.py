@@ -1,6 +1,8 @@
 """What a session held: its readings, history and earlier states, recomputed from the log."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from estimators.filters.protocol import TIME, Carry
 from service.errors import Invalid
 from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, join
 from service.schemas.queries import HistoryQuery, SessionHistoryQuery
-from service.sessions import future
+from service.sessions import future, legs
 from service.sessions.budget import Budget
 from service.sessions.clock import Clock, series
 from service.sessions.columns import Run
@@ -153,22 +155,26 @@ def recall(
     count, following = _scan(source, page, view, budget, True)
     budget.hold(min(count, most or count) * engine.width)
     last = last if following is None else following - 1
-    resume, carry = source.rewind(view, first)
+    sieve = Sieve.of(engine.names, count, most)
+    run = partial(
+        engine.replay, budget=budget, record=True, smoothed=smoothed, sift=sieve and sieve.pick
+    )
 
-    def pieces() -> Iterator[Readings]:
-        yield from view.readings(key, resume, first - 1)
+    def wanted() -> Iterator[Readings]:
         number = 0
         for piece in view.readings(key, first, last):
             piece = engine.in_order(piece)
             yield piece.tagged(np.arange(number, number + len(piece)))
             number += len(piece)
-        if smoothed:
-            yield from view.readings(key, last + 1, LATEST)
 
-    sieve = Sieve.of(engine.names, count, most)
-    replay = engine.replay(
-        carry, pieces() if count else [], budget, True, smoothed, sift=sieve and sieve.pick
-    )
+    # With no checkpoints, as after a full disk, every leg would start from the first row.
+    if count > legs.LEG_ROWS and not smoothed and view.checkpoint_before(key, last):
+        replay = legs.in_legs(source, wanted(), view, run)
+    else:
+        resume, carry = source.rewind(view, first)
+        later = view.readings(key, last + 1, LATEST) if smoothed else ()
+        pieces = chain(view.readings(key, resume, first - 1), wanted(), later)
+        replay = run(carry, pieces if count else [])
     return sieve.finish(replay) if sieve else replay, following and engine.clock.instant(following)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags
+from estimators.extremes import mark_extremes
 from estimators.filters.protocol import Trace
 from service.readings import Readings, join
 from service.schemas.spec import Names
@@ -25,16 +26,15 @@ class Sieve(NamedTuple):
     def pick(self, rows: Readings, trace: Trace) -> Flags:
         tags = np.arange(len(rows)) if rows.tags is None else rows.tags
         # With few points to spare, the readings' extremes come before the states'.
-        estimates = trace.mean, trace.extra[:, : len(self.names.classes)]
-        columns = np.hstack((rows.select(self.names.channels), *estimates)).T[: self.most // 2 - 1]
+        parts = rows.select(self.names.channels), trace.mean, trace.extra
+        widths = len(self.names.channels), len(self.names.states), len(self.names.classes)
+        left = min(sum(widths), self.most // 2 - 1)
         keep: Flags = (tags == 0) | (tags == self.rows - 1)
-        stretch = tags * ((self.most - 2) // max(2 * len(columns), 1)) // self.rows
-        starts = np.flatnonzero(np.diff(stretch, prepend=-1))
-        places = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(tags)))
-        for column in columns:
-            for extreme in (np.fmin, np.fmax):
-                hits = np.flatnonzero(column == extreme.reduceat(column, starts)[places])
-                keep[hits[np.diff(places[hits], prepend=-1) > 0]] = True
+        stretches = tags * ((self.most - 2) // max(2 * left, 1)) // self.rows
+        for part, width in zip(parts, widths, strict=True):
+            if (columns := min(width, left)) > 0:
+                mark_extremes(keep, stretches, np.require(part, requirements="CW"), columns)
+            left -= columns
         return keep
 
     def finish(self, replay: Replay) -> Replay:

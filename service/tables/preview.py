@@ -7,10 +7,10 @@ import polars as pl
 
 from service.errors import Invalid
 from service.tables import survey
-from service.tables.cells import first_cell
+from service.tables.cells import first_cell, plain
 from service.tables.headings import Headings
 from service.tables.names import short_names
-from service.tables.table import Table, as_text
+from service.tables.table import Table, as_series, as_text
 
 _SHOWN = 80  # characters of a cell
 
@@ -31,8 +31,9 @@ def preview(table: Table, decimal: str | None) -> pl.DataFrame:
     for heading, column in Headings(table, [], decimal).rest().items():
         holds, first = survey.content(column), as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
+        distinct = plain(as_series(column)).drop_nulls().n_unique()
         first = first and first.strip()[:_SHOWN]
-        rows.append((heading, names[heading], holds, heading in timing, rises, first))
+        rows.append((heading, names[heading], holds, heading in timing, rises, distinct, first))
     text, flag = pl.String, pl.Boolean
     schema = {"heading": text, "name": text, "holds": text, "is_time": flag, "rises": flag}
-    return pl.DataFrame(rows, schema | {"first": text}, orient="row")
+    return pl.DataFrame(rows, schema | {"distinct": pl.Int64, "first": text}, orient="row")

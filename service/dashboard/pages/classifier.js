@@ -58,7 +58,7 @@ export async function classifier({ root, signal, name }) {
       ["Mean loss of its actions", number(answer.expected_loss, 3)],
       ["Calibration error", percent(answer.calibration.error)],
     ]),
-    div("halves", div("stack", confusionCard(answer), findings(answer.findings, "Nothing is amiss with this classifier."), folded("Spec", json(answer.spec))), calibration.node),
+    div("halves", div("stack", confusionCard(answer), findings(answer.findings, "The checks found nothing amiss."), folded("Spec", json(answer.spec))), calibration.node),
     chosen.node,
   );
   calibration.draw(() => calibrationFigure(answer));

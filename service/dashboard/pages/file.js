@@ -2,12 +2,14 @@
 
 import { Refusal, address, call, curl, item, request } from "../api.js";
 import { clock } from "../clock.js";
-import { button, card, copyable, div, el, fill, note, pageOf, problem } from "../dom.js";
+import { button, card, copyable, div, el, field, fill, note, pageOf, problem, select } from "../dom.js";
 import { counted, isDate, whole } from "../format.js";
 import { successive } from "../pace.js";
 import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
 import { recipe } from "./recipe.js";
 
+// Of all the series in a file together.
+const MOST_ROWS = 100_000;
 const TYPES = new Map([
   ["json", "application/json"],
   ["ndjson", "application/x-ndjson"],
@@ -39,51 +41,61 @@ function action(text, work, trouble, attributes) {
   return own;
 }
 
-async function download(file, { model, query, smoothed }) {
-  const response = await request("filter", { ...filtering(file, model), query: { ...query, smoothed, format: "csv" } });
+const csvQuery = ({ query, by, smoothed }) => ({ ...query, by: by?.heading, smoothed, format: "csv" });
+
+async function download(file, asked) {
+  const response = await request("filter", { ...filtering(file, asked.model), query: csvQuery(asked) });
   const href = URL.createObjectURL(await response.blob());
   el("a", { href, download: `${stem(file)}-filtered.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-async function keep(file, { model, query }, name) {
-  if (!name || name.includes("/")) throw new Refusal("Give the session a name without “/”.");
-  const path = item("sessions", name);
-  const taken = new Refusal(`There is already a session “${name}”. Choose another name.`);
-  const made = await request(path, { method: "PUT", json: model }).catch((error) => Promise.reject(error.status === 409 ? taken : error));
+/** As one session; or with `by`, as a stored model with a session for each series. */
+async function keep(file, { model, query, by }, name) {
+  if (!name || name.includes("/")) throw new Refusal("Give a name without “/”.");
+  const path = item(by ? "models" : "sessions", name);
+  const taken = new Refusal(`The name “${name}” is in use. Choose another.`);
+  const json = by ? { ...model, by: [by.name] } : model;
+  const made = await call(path, { method: "PUT", json }).catch((error) => Promise.reject(error.status === 409 ? taken : error));
   // One that is empty and has this model is left from an attempt that failed.
-  if ((await made.json()).state.count) throw taken;
+  if (by ? made.sessions : made.state.count) throw taken;
   await call(`${path}/measurements`, { ...upload(file), query });
-  location.hash = pageOf("sessions", name);
+  location.hash = by ? `#/sessions?${new URLSearchParams({ search: `${name}:` })}` : pageOf("sessions", name);
 }
 
-function command(file, { model, query, smoothed }) {
+function command(file, asked) {
   // Between double quotes, curl takes a comma or a semicolon as part of the name.
   const source = /[,;"\\]|^-$/.test(file.name) ? `"./${file.name.replace(/["\\]/g, "\\$&")}"` : file.name;
-  const url = address("filter", { ...query, smoothed, format: "csv" });
-  return copyable(curl(url, ["--form-string", `spec=${JSON.stringify(model)}`], ["-F", `data=@${source}`]));
+  return copyable(curl(address("filter", csvQuery(asked)), ["--form-string", `spec=${JSON.stringify(asked.model)}`], ["-F", `data=@${source}`]));
 }
 
-function remarks(answer) {
-  const { count } = answer.state;
+/** The `state`, `learned` and `rows` of one series in an answer. */
+function series(answer, by, key) {
+  if (!by) return answer;
+  // A column whose cells are all numbers comes back as numbers.
+  const own = (cell) => (typeof cell === "number" ? cell === Number(key) : String(cell).trim() === key);
+  return { state: answer.state[key], learned: answer.learned[key], rows: answer.rows.filter((row) => own(row[by.heading])) };
+}
+
+function remarks(answer, { state, learned, rows }, by) {
   return [
-    `${counted(count, "row")}, with ${counted(answer.outliers, "outlier")}.`,
-    answer.rows.length < count && `They are drawn as ${whole(answer.rows.length)} highs and lows.`,
+    `${counted(state.count, "row")}${rows.length < state.count ? `, drawn as ${whole(rows.length)} highs and lows` : ""}.`,
+    `${counted(answer.outliers, "outlier")}${by ? " in the whole file" : ""}.`,
     answer.bad_values > 0 && `${counted(answer.bad_values, "cell")} held no number.`,
     answer.ignored_rows > 0 && `${counted(answer.ignored_rows, "closing row")} of totals or remarks left out.`,
-    !answer.learned && "There are too few different readings to learn the noise from, so there are no error bars.",
+    !learned && "There are too few different readings to learn the noise from, so there are no error bars.",
   ].filter(Boolean).join(" ");
 }
 
 /** The form and the result for one file. */
 function workbench(file, columns, page) {
   const next = successive(page);
-  const [trouble, summary, onward, noise] = Array.from({ length: 4 }, () => div("stack"));
+  const [trouble, picker, summary, onward, noise] = Array.from({ length: 5 }, () => div("stack"));
   const caption = el("p", { class: "note", role: "status" });
-  const name = el("input", { value: stem(file).slice(0, 200), maxlength: 200, "aria-label": "Name of the session" });
+  const name = el("input", { value: stem(file).slice(0, 200), maxlength: 200, "aria-label": "Name to keep it under" });
   const charts = runCharts(page, (range) => zoom(range?.map(run.clock.time)));
   const reset = button("Show all", () => zoom(null), { hidden: true });
-  const result = el("div", { class: "stack", hidden: true }, summary, charts.node, div("actions", caption, reset), onward, noise);
+  const result = el("div", { class: "stack", hidden: true }, picker, summary, charts.node, div("actions", caption, reset), onward, noise);
   const form = recipe(columns, filter);
   let run = null;
 
@@ -95,32 +107,41 @@ function workbench(file, columns, page) {
 
   function nextSteps(asked) {
     const failure = div("stack");
-    const keeping = action("Keep as a session", () => keep(file, asked, name.value.trim()), failure);
-    name.onkeydown = (event) => event.key === "Enter" && keeping.click();
+    const saving = action("Download CSV", () => download(file, asked), failure, { class: "primary" });
+    const keeping = action(asked.by ? "Keep as sessions" : "Keep as a session", () => keep(file, asked, name.value.trim()), failure);
+    name.onkeydown = (event) => void (event.key === "Enter" && keeping.click());
     return [
-      card("Use the result", div("actions", action("Download CSV", () => download(file, asked), failure, { class: "primary" }), div("actions end", name, keeping)), failure),
+      card("Use the result", div("actions", saving, div("actions end", name, keeping)), failure),
       card("The same request with curl", command(file, asked)),
     ];
+  }
+
+  function show(answer, { model, by, axis }, key) {
+    const own = series(answer, by, key);
+    const rows = inSeconds(own.rows).sort((a, b) => a.t - b.t);
+    run = { model, state: own.state, rows, ahead: [], thinned: rows.length < own.state.count, clock: clock(isDate(own.state.t), false, axis) };
+    fill(summary, note("At the last row"), stateTiles(model, own.state));
+    fill(caption, remarks(answer, own, by));
+    fill(noise, noiseCard(model, own.learned));
+    return zoom(null);
   }
 
   async function filter() {
     const signal = next();
     try {
       const asked = form.read();
-      const { model, query, smoothed } = asked;
+      const { model, query, by, smoothed } = asked;
+      const most = Math.min(POINTS, Math.ceil(MOST_ROWS / (by?.distinct ?? 1)));
       result.ariaBusy = true;
       fill(trouble, result.hidden && note("Filtering…"));
-      const answer = await call("filter", { ...filtering(file, model), query: { ...query, smoothed, max_points: POINTS }, signal });
-      const rows = inSeconds(answer.rows).sort((a, b) => a.t - b.t);
-      const thinned = rows.length < answer.state.count;
-      run = { model, state: answer.state, rows, ahead: [], thinned, clock: clock(isDate(answer.state.t), false, asked.axis) };
+      const answer = await call("filter", { ...filtering(file, model), query: { ...query, by: by?.heading, smoothed, max_points: most }, signal });
+      const keys = by ? Object.keys(answer.state).map((key) => [key, key]) : [];
+      const choice = select({ onchange: () => show(answer, asked, choice.value) }, keys, picker.querySelector("select")?.value);
       result.hidden = false;
       fill(trouble);
-      fill(summary, note("At the last row"), stateTiles(model, answer.state));
-      fill(caption, remarks(answer));
+      fill(picker, by && div("actions", field(`One of ${whole(keys.length)} series`, choice)));
       fill(onward, nextSteps(asked));
-      fill(noise, noiseCard(model, answer.learned));
-      await zoom(null);
+      await show(answer, asked, choice.value);
     } catch (error) {
       if (signal.aborted) return;
       result.hidden = true;
@@ -156,7 +177,7 @@ export function file({ root, signal: page }) {
       if (!rows.some((own) => own.holds === "numbers" && !own.is_time)) {
         throw new Refusal(`This file has no column of numbers to filter. Its columns are ${rows.map((own) => `“${own.heading}”`).join(", ")}.`);
       }
-      fill(bench, workbench(chosen, rows, signal));
+      fill(bench, workbench(chosen, { rows, count }, signal));
     } catch (error) {
       if (!signal.aborted) fill(bench, problem(error));
     }

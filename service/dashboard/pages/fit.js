@@ -86,7 +86,7 @@ function particulars(report) {
   const inputs = Object.keys(groups[0]?.mean ?? {}).slice(0, 4);
   const pair = (own) => [`${own.first} and ${own.second}`, shaded(number(own.r, 3), Math.abs(own.r)), number(own.delay), number(own.delayed_r, 3)];
   return [
-    report.names?.length > 0 && parameters(report),
+    report.mean && report.names?.length > 0 && parameters(report),
     report.length_scale && card("Length scales", table("figures", null, Object.entries(report.length_scale).slice(0, MOST_ROWS).map(([name, own]) => [name, number(own)]))),
     shares.length > 0 && card("Factors", table("figures", ["Factor", "Share of variance"], shares.slice(0, MOST_ROWS).map(([, share], place) => [`factor${place}`, percent(share)]))),
     groups.length > 0 && card("Groups", table("figures", ["Group", "Weight", ...inputs], groups.map((own, place) => [String(place), percent(own.weight), ...inputs.map((name) => estimate(own.mean[name], own.std[name]))]))),
@@ -117,7 +117,7 @@ export async function fit({ root, signal: page, name }) {
       tiles([["Rows", `${whole(report.count)}${report.dropped ? ` (${whole(report.dropped)} left out)` : ""}`], ...stated.slice(0, 3)]),
       div("columns",
         div("stack", charts.map((own) => own.node), sample.rows.length ? sampled : unseen, particulars(report)),
-        div("stack", findings(sentences, "Nothing is amiss with this fit."), folded("Spec", json(answer.spec)))),
+        div("stack", findings(sentences, "The checks found nothing amiss."), folded("Spec", json(answer.spec)))),
     );
     charts.forEach((own, place) => own.draw(figures[place][1]));
   }

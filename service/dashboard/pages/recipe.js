@@ -11,6 +11,8 @@ const PRESETS = [
 const UNITS = [["1s", "Second"], ["1m", "Minute"], ["1h", "Hour"], ["1d", "Day"]];
 const SEASONS = [["", "Nothing"], ["1d", "Every day"], ["7d", "Every week"], ["365.25d", "Every year"]];
 const ANGLES = { lat: ["Latitude", /^lat(itude)?$/i], lon: ["Longitude", /^(lon|lng|long|longitude)$/i] };
+const DEVICE = /(^|[ _.-])(id|device|sensor|entity|session|station|node|host|site|room|name|tag)$/i;
+const MOST_GROUPS = 2000;
 // The service's messages name these parameters when a file leaves one of them open.
 const READING = {
   date_order: ["Order of dates", [["", "As the file shows"], ["dmy", "Day, month, year"], ["mdy", "Month, day, year"], ["ymd", "Year, month, day"]]],
@@ -23,26 +25,28 @@ const READING = {
 const group = (title, ...children) => el("fieldset", {}, el("legend", {}, title), children);
 const muted = (text) => el("span", { class: "muted" }, text);
 
-/** `columns` are the rows of `/v1/columns`. `read()` gives the request, or throws what is missing. */
-export function recipe(columns, onchange) {
+/** Takes the answer of `/v1/columns`. `read()` gives the request, or throws what is missing. */
+export function recipe({ rows: columns, count }, onchange) {
   const found = columns.filter((own) => own.is_time);
   const numbers = columns.filter((own) => own.holds === "numbers" && !own.is_time);
   // With no usual heading for it, a first column that only rises is likely the time, as years are.
   const guessed = found.length ? null : columns.find((own, place) => own.holds === "dates" || (!place && own.rises && numbers.length > 1));
-  const readings = numbers.filter((own) => own !== guessed);
+  const groupings = columns.filter((own) => !own.is_time && own.distinct > 1 && own.distinct <= Math.min(MOST_GROUPS, count / 2));
+  // Rows of several devices, run as one, would give nonsense.
+  const device = groupings.find((own) => DEVICE.test(own.name));
+  const readings = numbers.filter((own) => own !== guessed && own !== device);
   const first = readings.find((own) => !own.rises) ?? readings[0];
   const angles = Object.values(ANGLES).map(([, pattern]) => numbers.find((own) => pattern.test(own.name)));
-  const dated = [...found, guessed].some((own) => own?.holds === "dates");
 
   const automatic = ["", found.length ? found.map((own) => own.heading).join(" and ") : "None: rows are evenly spaced"];
   const times = columns.filter((own) => own.holds !== "nothing" && (!own.is_time || found.length > 1)).map((own) => [own.heading, own.heading]);
-  const boxes = numbers.map((own) => check([own.heading, " ", muted(own.first)], { name: "channel", value: own.name, checked: own === first }));
+  const boxes = numbers.map((own) => check([own.heading, " ", muted(`such as ${own.first}`)], { name: "channel", value: own.name, checked: own === first }));
   const kind = angles.every(Boolean) ? "gps" : "level";
   const parts = {
     channels: group("Columns to filter", div("choices", boxes)),
     angles: div("stack", Object.entries(ANGLES).map(([name, [title]], place) =>
       field(title, select({ name }, numbers.map((own) => [own.heading, own.heading]), (angles[place] ?? numbers[place])?.heading)))),
-    unit: field("Rates are per", select({ name: "time_unit" }, UNITS, dated ? "1h" : "1s")),
+    unit: field("Rates are per", select({ name: "time_unit" }, UNITS, "1h")),
     season: field("Repeats", select({ name: "season" }, SEASONS)),
   };
   const reading = el("details", {}, el("summary", {}, "How the file is read"),
@@ -52,6 +56,7 @@ export function recipe(columns, onchange) {
     parts.channels,
     parts.angles,
     field("Time column", select({ name: "time" }, [automatic, ...times], guessed?.heading)),
+    groupings.length > 0 && field("Filter apart by", select({ name: "by" }, [["", "Nothing: it is one series"], ...groupings.map((own) => [own.heading, own.heading])], device?.heading)),
     parts.unit,
     parts.season,
     check(["Smoothed ", muted("uses later readings too")], { name: "smoothed", checked: true }),
@@ -65,8 +70,8 @@ export function recipe(columns, onchange) {
     const timing = time ? columns.filter((own) => own.heading === time) : found;
     const query = { time, ...Object.fromEntries(Object.keys(READING).map((name) => [name, values.get(name)])) };
     [parts.channels.hidden, parts.angles.hidden] = [gps, !gps];
-    parts.unit.hidden = gps || !timing.length;
-    parts.season.hidden = gps || !timing.some((own) => own.holds === "dates");
+    parts.unit.hidden = parts.season.hidden = gps || !timing.some((own) => own.holds === "dates");
+    const by = groupings.find((own) => own.heading === values.get("by"));
     if (gps) {
       if (values.get("lat") === values.get("lon")) throw new Refusal("Choose one column for the latitude, and another for the longitude.");
       model.channels = ["lat", "lon"];
@@ -74,13 +79,14 @@ export function recipe(columns, onchange) {
     } else {
       model.channels = values.getAll("channel");
       if (!model.channels.length) throw new Refusal("Tick a column to filter.");
-      if (timing.some((own) => model.channels.includes(own.name))) throw new Refusal(`“${time}” is the time, so it cannot be filtered too. Untick it.`);
+      const twice = [...timing, by].find((own) => model.channels.includes(own?.name));
+      if (twice) throw new Refusal(`“${twice.heading}” ${twice === by ? "tells the series apart" : "is the time"}, so it cannot be filtered too. Untick it.`);
     }
     if (!parts.unit.hidden && values.get("time_unit") !== "1s") model.time_unit = values.get("time_unit");
     if (!parts.season.hidden && values.get("season")) model.seasons = [{ period: values.get("season") }];
     // A session takes several rows with no time only if its model says how far apart they are.
     if (!timing.length) model.step = "1s";
-    return { model, query, smoothed: values.has("smoothed"), axis: timing[0]?.heading ?? "Row" };
+    return { model, query, by, smoothed: values.has("smoothed"), axis: timing[0]?.heading ?? "Row" };
   }
 
   /** A button for each control that a message names as a parameter. */

@@ -46,7 +46,8 @@ export async function session({ root, signal: page, name }) {
 
   const [kind, facts, status] = [badge(model.kind), el("p", { class: "muted" }), el("span", { class: "status end", role: "status" }, "Connecting")];
   const [trouble, summary, blank, advice, noise, about] = Array.from({ length: 6 }, () => div("stack"));
-  const caption = note();
+  const vacant = el("div", { hidden: true }, empty("No readings in this span", el("p", {}, "Zoom out, or choose Recent or All.")));
+  const caption = el("p", { class: "note end" });
   const charts = runCharts(page, (range) => look(range ? range.map(run.clock.time) : "recent"));
   const recent = button("Recent", () => look("recent"));
   const all = button("All", () => look("all"));
@@ -60,7 +61,7 @@ export async function session({ root, signal: page, name }) {
       look(view);
     },
   });
-  const controls = div("actions", div("group", recent, all), div("group", zoom), smoothed, local);
+  const controls = div("actions", div("group", recent, all), div("group", zoom), smoothed, local, caption);
   const ticked = (box) => !box.hidden && box.firstChild.checked;
   smoothed.title = "Let each estimate use later readings too";
 
@@ -81,7 +82,8 @@ export async function session({ root, signal: page, name }) {
     const followed = follows ? ` · follows the model ${follows}` : "";
     fill(facts, `${counted(state.count, "row")}${state.count ? ` · last reading: ${age(state.last_measured)}` : ""}${followed}`);
     refill(summary, [state, model], () => state.count > 0 && stateTiles(model, state));
-    [controls.hidden, smoothed.hidden, local.hidden] = [!state.count, !smooths(model), !isDate(state.t)];
+    [controls.hidden, blank.hidden] = [!state.count, state.count > 0];
+    [smoothed.hidden, local.hidden] = [!smooths(model), !isDate(state.t)];
   }
 
   async function plot(signal) {
@@ -101,8 +103,8 @@ export async function session({ root, signal: page, name }) {
       const thinned = answer.count > rows.length;
       run = { model, state, rows, ahead, thinned, measured, span: shown, clock: clock(isDate(answer.rows[0]?.t ?? state.t), ticked(local)) };
       const which = view === "recent" && answer.count < state.count ? "The newest " : "";
-      fill(caption, rows.length > 0 && `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}.`);
-      refill(blank, !rows.length && state.count > 0, () => !rows.length && state.count > 0 && empty("No readings in this span", el("p", {}, "Zoom out, or choose Recent or All.")));
+      fill(caption, rows.length > 0 && `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}`);
+      vacant.hidden = rows.length > 0 || !state.count;
       refill(trouble, null, () => null);
       await charts.draw(run);
     } catch (error) {
@@ -121,10 +123,10 @@ export async function session({ root, signal: page, name }) {
       fill(kind, model.kind);
       const reading = JSON.stringify(Object.fromEntries(Object.keys(diagnostics.channels).slice(0, 4).map((channel) => [channel, 1])));
       const posting = () => copyable(curl(address(`${path}/measurements`), ["--json", reading]));
-      refill(advice, [diagnostics.findings, state.count > 0], () => state.count > 0 && findings(diagnostics.findings, "Nothing is amiss. The model fits the newest readings."));
+      refill(advice, [diagnostics.findings, state.count > 0], () => state.count > 0 && findings(diagnostics.findings, "The checks on the newest readings found nothing amiss."));
       refill(noise, [learned, model], () => noiseCard(model, learned));
       refill(about, [model, reading], () => [folded("Model", json(model)), folded("Post a reading", posting())]);
-      if (!state.count) refill(blank, reading, () => empty("No readings yet", el("p", {}, "Post one, and it shows here at once:"), posting()));
+      refill(blank, reading, () => empty("No readings yet", el("p", {}, "Post one, and it shows here at once:"), posting()));
     } catch (error) {
       if (!signal.aborted) refill(advice, error.message, () => error.status > 404 && problem(error));
     }
@@ -165,8 +167,7 @@ export async function session({ root, signal: page, name }) {
   fill(
     root,
     div("", div("heading", el("h1", {}, name), kind, status), facts),
-    summary,
-    div("columns", div("stack", controls, trouble, blank, charts.node, caption), div("stack", advice, noise, about)),
+    div("columns", div("stack", summary, controls, trouble, blank, vacant, charts.node), div("stack", advice, noise, about)),
   );
   showState();
   look("recent");

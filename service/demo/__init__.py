@@ -1,0 +1,1 @@
+"""Simulated sensors to look around with, for `estimand serve --demo`."""
