@@ -1,59 +1,43 @@
-"""The examples in the README and the manual, run as printed against a real server."""
+"""What the manual points at exists. `test_docs_examples` runs its examples."""
 
-import json
+import ast
 import re
-import shlex
-import shutil
-import subprocess
-import sys
-
-import pytest
+from itertools import pairwise
+from urllib.parse import unquote, urlsplit
 
 from service.settings import Settings
-from tests.server import ROOT, serving
-
-PAGES = [
-    ROOT / "README.md",
-    *sorted((ROOT / "docs").glob("*.md")),
-    *sorted(ROOT.glob("examples/*/README.md")),
-]
+from tests.manual import inline_code, on_every_page, spans, tokens
+from tests.server import ROOT
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def anchors(page):
+    """As GitHub makes them."""
+    titles = [
+        then.content for token, then in pairwise(tokens(page)) if token.type == "heading_open"
+    ]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def alike(shown, printed):
-    """But for the rounding of the numbers that are shown."""
-    if isinstance(shown, dict) and isinstance(printed, dict):
-        return shown.keys() == printed.keys() and all(alike(shown[k], printed[k]) for k in shown)
-    if isinstance(shown, list) and isinstance(printed, list):
-        return len(shown) == len(printed) and all(map(alike, shown, printed))
-    return printed == (pytest.approx(shown, rel=0.01) if isinstance(shown, float) else shown)
+@on_every_page
+def test_links_and_images_resolve(page):
+    def resolves(url):
+        target = page.parent / unquote(url.path) if url.path else page
+        return target.exists() and (not url.fragment or url.fragment in anchors(target))
+
+    links = [span.attrs.get("href") or span.attrs.get("src") for span in spans(page)]
+    urls = [urlsplit(link) for link in links if link]
+    assert [url.geturl() for url in urls if not url.scheme and not resolves(url)] == []
 
 
-def curl_is_recent():
-    if not shutil.which("curl"):
-        return False
-    return "--json" in subprocess.check_output(["curl", "--help", "all"], text=True)
+def test_the_methods_are_where_the_page_says():
+    def exists(place):
+        file, _, name = place.partition(":")
+        tree = ast.parse((ROOT / "estimators" / file).read_text())
+        return name in {getattr(node, "name", None) for node in tree.body}
 
-
-@pytest.mark.skipif(not curl_is_recent(), reason="needs curl 7.82 or later")
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "sh")], ids=lambda page: str(page.relative_to(ROOT))
-)
-def test_examples_run_and_print_what_is_shown(page, tmp_path):
-    strict = 'set -e; curl() { command curl -sS --fail-with-body --noproxy "*" "$@"; echo; }\n'
-    strict += f'python3() {{ {shlex.quote(sys.executable)} "$@"; }}\n'
-    with serving(tmp_path / "s.db") as (_, client):
-        script = "".join(blocks(page, "sh")).replace("localhost:8000", str(client.base_url))
-        result = subprocess.run(
-            ["sh", "-c", strict + script], cwd=ROOT, capture_output=True, text=True
-        )
-    assert result.returncode == 0, result.stdout[-1000:] + result.stderr
-    for shown in map(json.loads, blocks(page, "json")):
-        answers = [json.loads(line) for line in result.stdout.splitlines() if line[:1] == "{"]
-        assert any(alike(shown, printed) for printed in answers), shown
+    places = [code for code in inline_code(ROOT / "docs" / "methods.md") if ".py" in code]
+    assert places
+    assert [place for place in places if not exists(place)] == []
 
 
 def test_every_setting_is_in_the_manual():
