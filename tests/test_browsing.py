@@ -75,6 +75,13 @@ def test_a_history_replayed_in_legs_is_that_of_one_pass(client, monkeypatch, ste
     assert get(client, "history", from_=100)["rows"] == [row for row in whole if row["t"] >= 100]
     thinned = filtered(client, model, rows, max_points=30)["rows"]
     assert get(client, "history", max_points=30)["rows"] == thinned
+    # Ten stretches of 15 rows, each with its lowest and its highest reading.
+    y, starts = numbers(rows, "y").reshape(10, 15), np.arange(0, 150, 15)
+    places = sorted({0, 149, *(starts + y.argmin(axis=1)), *(starts + y.argmax(axis=1))})
+    for smoothed in (False, True):
+        whole = filtered(client, model, rows, smoothed=smoothed)["rows"]
+        found = get(client, "history", max_points=22, extremes="readings", smoothed=smoothed)
+        assert found["rows"] == [whole[place] for place in places]
 
 
 def test_the_columns_of_a_saved_file(client):

@@ -209,7 +209,7 @@ def test_every_kind_has_a_page_that_fits_a_dark_phone(browser, service):
     for kind in KINDS:
         channels = ok(service.get(f"{session(kind)}/diagnostics"))["channels"]
         readings = dict.fromkeys(channels, np.abs(NOISE[:30]).round())
-        post(service, table(t=60 * np.arange(30), **readings), session(kind))
+        post(service, table(t=np.arange(30), **readings), session(kind))
     with opened(browser, service, color_scheme="dark", **PHONE) as tab:
         for collection, kind in pages:
             page = tab.visit(collection, kind)

@@ -5,19 +5,8 @@ import { div, el, fill, problem, refill } from "./dom.js";
 const dark = matchMedia("(prefers-color-scheme: dark)");
 const touch = matchMedia("(pointer: coarse)");
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisDragHandles: false };
-let loading = null;
-
-/** It is large, so it loads while the first answers are on their way. */
-export function loadPlotly() {
-  loading ??= new Promise((onload, reject) => {
-    const onerror = () => {
-      loading = null;
-      reject(new Error("The plotting library could not be loaded. Reload the page."));
-    };
-    document.head.append(el("script", { src: "dashboard/plotly.min.js", onload, onerror }));
-  });
-  return loading;
-}
+// Plotly is large, so it loads while the page is already in use.
+const loaded = document.readyState === "complete" || new Promise((done) => addEventListener("load", done));
 
 /** Plotly reads tags in its text, and fields in its templates. */
 export const literal = (text) => String(text).replace(/[&<>%$]/g, (sign) => `&#${sign.charCodeAt(0)};`);
@@ -87,11 +76,8 @@ export function chart(title, { tall = false, onzoom, signal }) {
   let dragging = false;
 
   async function render() {
-    try {
-      await loadPlotly();
-    } catch (error) {
-      return fill(plot, problem(error));
-    }
+    await loaded;
+    if (!window.Plotly) return fill(plot, problem(new Error("The plotting library did not load. Reload the page.")));
     // Drawing would take away the box that is being dragged.
     if (signal.aborted || !plot.isConnected || dragging) return;
     const { traces, layout } = figure();

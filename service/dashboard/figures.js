@@ -1,5 +1,5 @@
 // The figures of a run: history rows, and perhaps forecast rows, for one quantity at a time.
-// A run is `{model, state, rows, ahead, thinned, clock, span}`, with each row's time in seconds.
+// A run is `{model, state, rows, ahead, dense, clock, span}`, with each row's time in seconds.
 
 import { band, colour, dots, line, titled } from "./chart.js";
 import { number, rounded } from "./format.js";
@@ -9,6 +9,7 @@ const FAN = [Z95, 1.282, 0.674]; // 95%, 80% and 50%
 const METRES_A_DEGREE = 111_195;
 // None is like the estimate, the forecast or an outlier.
 const SENSOR_HUES = [1, 3, 7, 5, 6];
+const LIMITS = { rate: [0, Infinity], categories: [0, 1] };
 const HOVER = "%{y:.6~g}";
 
 const column = (rows, name) => rows.map((row) => row[name] ?? null);
@@ -54,8 +55,8 @@ function readings(run, channel, label, hue) {
   const flagged = measured.filter((row) => isOutlier(run.model, row, channel));
   const usual = measured.filter((row) => !isOutlier(run.model, row, channel));
   const trace = dots(label, places(run, usual), column(usual, name), hue, { hovertemplate: HOVER });
-  // Thinned rows are the highs and lows, which as dots would look like two signals.
-  if (run.thinned) Object.assign(trace, { mode: "lines", key: ["area", hue], line: { color: colour(hue, 0.35), width: 1 } });
+  // So many dots are slow to draw, and those of a thinned run would look like two signals.
+  if (run.dense) Object.assign(trace, { mode: "lines", key: ["area", hue], line: { color: colour(hue, 0.35), width: 1 } });
   return { trace, flagged: flagged.map((row) => [row.t, row[name]]) };
 }
 
@@ -86,12 +87,14 @@ function overTime(run, yaxis, more) {
 /** The column `name`, which is a state or else what a channel was expected to read, and its `sensors`. */
 function quantity(run, name, sensors, isState) {
   // Thinning keeps every spike, and with it the doubt that lasted for one row.
-  const calm = run.thinned ? run.rows.filter((row) => !row.outlier) : [];
+  const calm = run.dense ? run.rows.filter((row) => !row.outlier) : [];
   const rows = calm.length > run.rows.length / 4 ? calm : run.rows;
   const read = sensors.map((channel, place) => (sensors.length > 1 ? readings(run, channel, channel, SENSOR_HUES[place % SENSOR_HUES.length]) : readings(run, channel, "Readings", "reading")));
   const flagged = read.flatMap((own) => own.flagged);
   const normal = !run.state.interval && !run.state.probabilities;
-  const [low, high] = edges(rows, name, normal ? Z95 : 2);
+  const [least, most] = LIMITS[run.model.kind] ?? [-Infinity, Infinity];
+  const possible = (edge) => edge.map((value) => value && Math.min(Math.max(value, least), isState ? most : Infinity));
+  const [low, high] = edges(rows, name, normal ? Z95 : 2).map(possible);
   const ahead = isState && run.ahead.length ? [run.rows.at(-1), ...run.ahead] : run.ahead;
   const stated = isState ? `${name}_interval` : sensors[0];
   const fan = `${stated}_low` in (run.ahead[0] ?? {})
@@ -102,7 +105,7 @@ function quantity(run, name, sensors, isState) {
   const settled = rows.filter((row) => !(row[`${name}_std`] > 5 * errors[errors.length >> 1]));
   const range = heightRange(
     [...column(settled, name), ...read.flatMap((own) => own.trace.y), ...column(run.ahead.slice(0, 1), name)],
-    [...edges(settled, name, Z95).flat(), ...fan[0].slice(1).flat(), ...flagged.map(([, value]) => value)],
+    [...possible(edges(settled, name, Z95).flat()), ...fan[0].slice(1).flat(), ...flagged.map(([, value]) => value)],
   );
   const traces = [
     ...read.map((own) => own.trace),
@@ -112,7 +115,8 @@ function quantity(run, name, sensors, isState) {
     curve("Forecast", run, ahead, name, "forecast", "dash"),
     outliers(run, flagged, range),
   ];
-  return { traces, layout: overTime(run, { range, autorange: !range }) };
+  const annotations = range ? [] : [{ text: "Not known yet", xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false }];
+  return { traces, layout: overTime(run, { range, visible: Boolean(range) }, { annotations }) };
 }
 
 function probabilities(run) {

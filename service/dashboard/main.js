@@ -1,7 +1,6 @@
 // Shows the page that the address names: `#/sessions`, `#/sessions/NAME`, `#/file` and so on.
 
 import { allowPrompt } from "./api.js";
-import { loadPlotly } from "./chart.js";
 import { button, div, el, empty, fill, link, problem } from "./dom.js";
 import { successive } from "./pace.js";
 import { catalogue } from "./pages/catalogue.js";
@@ -27,7 +26,6 @@ async function show() {
     page.name = decodeURIComponent(encoded);
     document.title = `${page.name || tab?.textContent || "Not found"} · Estimand`;
     if (!tab) return fill(page.root, empty("There is no such page", link("#/sessions", "See the sessions")));
-    if (page.name || collection === "file") loadPlotly().catch(() => {});
     await (collection === "file" ? file : page.name ? ITEMS.get(collection) : catalogue)(page);
   } catch (error) {
     if (page.signal.aborted) return;

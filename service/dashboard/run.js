@@ -75,7 +75,10 @@ export function noiseCard(model, learned) {
   return card(
     "Learned noise",
     table("figures", null, rows),
-    note(`Sensor noise is how far a reading typically lies from the truth. Real change is how far the true ${moves} typically moves in one ${step}.`),
+    note(
+      learned.measurement_std != null && "Sensor noise is how far a reading typically lies from the truth. ",
+      learned.process_std != null && `Real change is how far the true ${moves} typically moves in one ${step}.`,
+    ),
     el("details", {}, el("summary", {}, "To paste into a model"), json(learned)),
   );
 }

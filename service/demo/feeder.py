@@ -23,7 +23,7 @@ def _path(collection: str, name: str) -> str:
 
 class Feeder:
     def __init__(self, url: str, key: str | None) -> None:
-        headers = {"Authorization": f"Bearer {key}".encode()} if key else {}
+        headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
         self._client = httpx.Client(base_url=url, headers=headers, timeout=600, trust_env=False)
         # By path: the rows to come, and the second of the next.
         self._feeds: dict[str, tuple[Iterator[Row], int]] = {}

@@ -107,7 +107,7 @@ class Predictor:
         found = Columns()
         # A correlation has nothing to predict.
         with np.errstate(all="ignore"), suppress(Invalid):
-            found = self._some(own.x, stds, CostsQuery(level=level))
+            found = self._some(own.x, stds, CostsQuery.model_construct(level=level))
         for target in spec.targets:
             found[f"{target}_residual"] = columns[target] - found[target + _ENDS[0]]
         # An input that has the name of one of these, such as another fit's answer, keeps it.

@@ -124,7 +124,7 @@ async def page_reply(request: Request, page: Page, window: Window, media: str) -
         # `to` is pinned, since `now` would move between pages.
         end = {"to": date_text(window.last)} if "to" in request.query_params else {}
         following = next_url(request, {"from": date_text(page.next), "last": None, **end})
-    counted = {} if page.count is None else {"count": page.count}
+    counted = {} if page.total is None else {"count": page.total}
     return await table_reply(request, page.frame, media, {"next": following, **counted})
 
 

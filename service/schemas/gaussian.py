@@ -33,7 +33,7 @@ REMEDIES = Remedies(
     pattern="If it cycles, add seasons; if it has momentum, use kind trend.",
     jumps='If they come at fixed times, add seasons; or give "outliers":"keep" to count them as '
     "wander.",
-    spikes='Have "outliers":"reject" in the model.',
+    spikes='To keep them out of the estimate, give "outliers":"reject".',
     silence="If it reports only on change, give the model a hold.",
     horizon="If the signal cycles, add seasons with its period.",
 )
@@ -151,7 +151,8 @@ class GaussianSpec(Spec):
         return frozenset()
 
     def remedies(self) -> Remedies:
-        return REMEDIES
+        rejects = self.outliers == "reject"
+        return REMEDIES._replace(spikes="The estimate leaves them out.") if rejects else REMEDIES
 
     def learners(self) -> frozenset[str]:
         return frozenset(name for unit in self.units() if unit.unknowns for name in unit.channels)

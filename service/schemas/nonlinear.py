@@ -23,7 +23,7 @@ from service.errors import Invalid, listed, shown
 from service.readings import SECOND
 from service.schemas import arrays
 from service.schemas.equations import EquationKeys
-from service.schemas.gaussian import REMEDIES, GaussianSpec, Unit
+from service.schemas.gaussian import GaussianSpec, Unit
 from service.schemas.noises import RandomVariable
 from service.schemas.spec import Learned, Names, Remedies, check_count, length_of
 from service.schemas.values import NoiseMatrix, NoiseVector, Whole
@@ -329,14 +329,15 @@ class Nonlinear(EquationKeys, GaussianSpec):
         return [name for name, bears in zip(self.states, seen, strict=True) if not bears]
 
     def remedies(self) -> Remedies:
+        usual = super().remedies()
         check = "Check the formulas and their constants. A constant that is unsure can be a state."
         return Remedies(
-            spread="Adjust the noise." if self.sampled else REMEDIES.spread,
+            spread="Adjust the noise." if self.sampled else usual.spread,
             bias=f"{check} So can a sensor's offset.",
             pattern=check,
-            silence=REMEDIES.silence,
+            silence=usual.silence,
             jumps="If their cause is known, make it an input.",
-            spikes="Give the channel a Student-t noise." if self.sampled else REMEDIES.spikes,
+            spikes="Give the channel a Student-t noise." if self.sampled else usual.spikes,
         )
 
     def findings(self, extra: Floats) -> list[str]:

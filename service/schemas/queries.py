@@ -162,6 +162,11 @@ class HistoryQuery(MeasurementsQuery, SmoothQuery):
     max_points: int | None = Field(
         None, ge=2, description="Thin the whole span to at most this many rows, keeping extremes."
     )
+    extremes: Literal["all", "readings"] = Field(
+        "all",
+        description="Whose extremes `max_points` keeps. Those of the `readings` alone need no "
+        "estimate of the rows between, which is far quicker for a long history.",
+    )
 
 
 class SessionHistoryQuery(HistoryQuery):

@@ -12,6 +12,7 @@ from estimators.innovations import LEAST, Fit, assess
 from estimators.learning.series import stuck_for
 from service.errors import listed, shown
 from service.readings import DAY, SECOND
+from service.schemas.queries import HistoryQuery
 from service.schemas.spec import Remedies, Spec
 from service.sessions import past
 from service.sessions.budget import Budget
@@ -169,7 +170,11 @@ def _faults(
 def diagnose(snapshot: Snapshot, now: int, view: View, budget: Budget) -> Any:
     engine, spec = snapshot.engine, snapshot.engine.spec
     replay = past.recall(
-        snapshot, past.newest_span(snapshot, view, ROWS), False, None, view, budget
+        snapshot,
+        past.newest_span(snapshot, view, ROWS),
+        HistoryQuery.model_construct(),
+        view,
+        budget,
     )[0]
     times = np.concatenate([np.empty(0, np.int64), *(rows.times for rows, _ in replay.kept)])
     run = snapshot.run(replay)

@@ -42,7 +42,7 @@ _ALL = Window()
 class Page(NamedTuple):
     frame: pl.DataFrame
     next: int | None  # where the next page starts
-    count: int | None = None  # the rows before thinning, if that was asked for
+    total: int | None = None  # the rows before thinning, if that was asked for
 
 
 def _scan(
@@ -114,7 +114,7 @@ def history(
         return page
     # Rows are tagged from zero, and thinning keeps the last.
     tags = [rows.tags.max() for rows, _ in replay.kept if rows.tags is not None and len(rows)]
-    return page._replace(count=int(max(tags, default=-1)) + 1)
+    return page._replace(total=int(max(tags, default=-1)) + 1)
 
 
 def history_frame(run: Run, query: HistoryQuery) -> pl.DataFrame:
@@ -128,7 +128,7 @@ def retrace(
     if query.max_points is not None:
         window = window._replace(limit=None)
     if query.every is None:
-        return recall(source, window, query.smoothed, query.max_points, view, budget)
+        return recall(source, window, query, view, budget)
     return _grid(source, window, query, view, budget)
 
 
@@ -146,16 +146,16 @@ def history_size(
 
 
 def recall(
-    source: Source, window: Window, smoothed: bool, most: int | None, view: View, budget: Budget
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
 ) -> tuple[Replay, int | None]:
-    """A page's rows, thinned to `most`, and where the next page starts."""
-    engine, key = source.engine, source.session.id
+    """A page's rows, thinned if that is asked for, and where the next page starts."""
+    engine, key, most, smoothed = source.engine, source.session.id, query.max_points, query.smoothed
     first, last = engine.clock.rounding_into(window.first, window.last)
     page = capped(Window(first, last, window.limit), engine.width)
     count, following = _scan(source, page, view, budget, True)
     budget.hold(min(count, most or count) * engine.width)
     last = last if following is None else following - 1
-    sieve = Sieve.of(engine.names, count, most)
+    sieve = Sieve.of(engine.names, count, most, query.extremes == "all")
     run = partial(
         engine.replay, budget=budget, record=True, smoothed=smoothed, sift=sieve and sieve.pick
     )
@@ -169,7 +169,10 @@ def recall(
 
     # With no checkpoints, as after a full disk, every leg would start from the first row.
     if count > legs.LEG_ROWS and not smoothed and view.checkpoint_before(key, last):
-        replay = legs.in_legs(source, wanted(), view, run)
+        route = legs.throughout(wanted())
+        if sieve and not sieve.estimates:
+            route = legs.reaching(wanted(), sieve.picks(wanted()))
+        replay = legs.replayed(source, route, view, run)
     else:
         resume, carry = source.rewind(view, first)
         later = view.readings(key, last + 1, LATEST) if smoothed else ()
@@ -183,6 +186,8 @@ def _grid(
 ) -> tuple[Replay, int | None]:
     """States at regular times: the history of rows with nothing measured, put among the rest."""
     engine, clock = source.engine, source.engine.clock
+    if query.extremes != "all":
+        raise Invalid("A grid has no readings to take extremes from. Leave out ?extremes=.")
     window, gap = capped(window, engine.width), clock.length("every", query.every)
     if clock.counts_rows:
         times = _nth_times(source, window, gap // SECOND, view)

@@ -15,21 +15,23 @@ from service.tables.table import Table, as_series, as_text
 _SHOWN = 80  # characters of a cell
 
 
-def _time_headings(table: Table, decimal: str | None) -> set[str]:
-    """Empty if there is none, or if it takes `?time=` to say."""
+def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content]:
+    """What they hold as a time, by heading. Empty if there is none, or it takes `?time=` to say."""
     headings = Headings(table, [], decimal)
     with suppress(Invalid):
-        headings.take_time(None)
-        return table.columns.keys() - headings.unused.keys()
-    return set()
+        if (clock := headings.take_time(None)) is not None:
+            taken = table.columns.keys() - headings.unused.keys()
+            return dict.fromkeys(taken, survey.content(clock.cells))
+    return {}
 
 
 def preview(table: Table, decimal: str | None) -> pl.DataFrame:
     """A row for each column."""
-    names, timing = short_names(list(table.columns)), _time_headings(table, decimal)
+    names, timing = short_names(list(table.columns)), _time_columns(table, decimal)
     rows: list[tuple[Any, ...]] = []
     for heading, column in Headings(table, [], decimal).rest().items():
-        holds, first = survey.content(column), as_text(first_cell(table.columns[heading]))
+        holds = timing.get(heading) or survey.content(column)
+        first = as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
         distinct = plain(as_series(column)).drop_nulls().n_unique()
         first = first and first.strip()[:_SHOWN]

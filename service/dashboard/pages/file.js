@@ -8,8 +8,8 @@ import { successive } from "../pace.js";
 import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
 import { recipe } from "./recipe.js";
 
-// Of all the series in a file together.
-const MOST_ROWS = 100_000;
+// The rows to fetch, of one series and of all together. They are enough to zoom in on.
+const [ROWS_EACH, MOST_ROWS] = [20_000, 100_000];
 const TYPES = new Map([
   ["json", "application/json"],
   ["ndjson", "application/x-ndjson"],
@@ -102,7 +102,8 @@ function workbench(file, columns, page) {
   function zoom(span) {
     const within = (row, place, rows) => (rows[place + 1] ?? row).t >= span[0] && (rows[place - 1] ?? row).t <= span[1];
     reset.hidden = !span;
-    return charts.draw({ ...run, span, rows: span ? run.rows.filter(within) : run.rows });
+    const rows = span ? run.rows.filter(within) : run.rows;
+    return charts.draw({ ...run, span, rows, dense: run.dense || rows.length > POINTS });
   }
 
   function nextSteps(asked) {
@@ -119,7 +120,7 @@ function workbench(file, columns, page) {
   function show(answer, { model, by, axis }, key) {
     const own = series(answer, by, key);
     const rows = inSeconds(own.rows).sort((a, b) => a.t - b.t);
-    run = { model, state: own.state, rows, ahead: [], thinned: rows.length < own.state.count, clock: clock(isDate(own.state.t), false, axis) };
+    run = { model, state: own.state, rows, ahead: [], dense: rows.length < own.state.count, clock: clock(isDate(own.state.t), false, axis) };
     fill(summary, note("At the last row"), stateTiles(model, own.state));
     fill(caption, remarks(answer, own, by));
     fill(noise, noiseCard(model, own.learned));
@@ -131,7 +132,7 @@ function workbench(file, columns, page) {
     try {
       const asked = form.read();
       const { model, query, by, smoothed } = asked;
-      const most = Math.min(POINTS, Math.ceil(MOST_ROWS / (by?.distinct ?? 1)));
+      const most = Math.min(ROWS_EACH, Math.ceil(MOST_ROWS / (by?.distinct ?? 1)));
       result.ariaBusy = true;
       fill(trouble, result.hidden && note("Filtering…"));
       const answer = await call("filter", { ...filtering(file, model), query: { ...query, by: by?.heading, smoothed, max_points: most }, signal });

@@ -2,6 +2,7 @@
 
 import { Refusal } from "../api.js";
 import { button, check, div, el, field, select } from "../dom.js";
+import { isDate } from "../format.js";
 
 const PRESETS = [
   ["level", "Level", "wanders, as a room's temperature does"],
@@ -22,6 +23,8 @@ const READING = {
   bad_values: ["Cells that are no number", [["", "Stop and name them"], ["skip", "Take as not measured"]]],
 };
 
+const isLabel = (column) => column.holds === "text" || /^\d+$/.test(column.first);
+const holdsDates = (column) => column.holds === "dates" || isDate(Number(column.first));
 const group = (title, ...children) => el("fieldset", {}, el("legend", {}, title), children);
 const muted = (text) => el("span", { class: "muted" }, text);
 
@@ -31,7 +34,7 @@ export function recipe({ rows: columns, count }, onchange) {
   const numbers = columns.filter((own) => own.holds === "numbers" && !own.is_time);
   // With no usual heading for it, a first column that only rises is likely the time, as years are.
   const guessed = found.length ? null : columns.find((own, place) => own.holds === "dates" || (!place && own.rises && numbers.length > 1));
-  const groupings = columns.filter((own) => !own.is_time && own.distinct > 1 && own.distinct <= Math.min(MOST_GROUPS, count / 2));
+  const groupings = columns.filter((own) => !own.is_time && isLabel(own) && own.distinct > 1 && own.distinct <= Math.min(MOST_GROUPS, count / 2));
   // Rows of several devices, run as one, would give nonsense.
   const device = groupings.find((own) => DEVICE.test(own.name));
   const readings = numbers.filter((own) => own !== guessed && own !== device);
@@ -40,13 +43,13 @@ export function recipe({ rows: columns, count }, onchange) {
 
   const automatic = ["", found.length ? found.map((own) => own.heading).join(" and ") : "None: rows are evenly spaced"];
   const times = columns.filter((own) => own.holds !== "nothing" && (!own.is_time || found.length > 1)).map((own) => [own.heading, own.heading]);
-  const boxes = numbers.map((own) => check([own.heading, " ", muted(`such as ${own.first}`)], { name: "channel", value: own.name, checked: own === first }));
+  const boxes = numbers.map((own) => check(own.heading, { name: "channel", value: own.name, checked: own === first }));
   const kind = angles.every(Boolean) ? "gps" : "level";
   const parts = {
     channels: group("Columns to filter", div("choices", boxes)),
     angles: div("stack", Object.entries(ANGLES).map(([name, [title]], place) =>
       field(title, select({ name }, numbers.map((own) => [own.heading, own.heading]), (angles[place] ?? numbers[place])?.heading)))),
-    unit: field("Rates are per", select({ name: "time_unit" }, UNITS, "1h")),
+    unit: field("Time unit, for rates", select({ name: "time_unit" }, UNITS, "1h")),
     season: field("Repeats", select({ name: "season" }, SEASONS)),
   };
   const reading = el("details", {}, el("summary", {}, "How the file is read"),
@@ -70,7 +73,7 @@ export function recipe({ rows: columns, count }, onchange) {
     const timing = time ? columns.filter((own) => own.heading === time) : found;
     const query = { time, ...Object.fromEntries(Object.keys(READING).map((name) => [name, values.get(name)])) };
     [parts.channels.hidden, parts.angles.hidden] = [gps, !gps];
-    parts.unit.hidden = parts.season.hidden = gps || !timing.some((own) => own.holds === "dates");
+    parts.unit.hidden = parts.season.hidden = gps || !timing.some(holdsDates);
     const by = groupings.find((own) => own.heading === values.get("by"));
     if (gps) {
       if (values.get("lat") === values.get("lon")) throw new Refusal("Choose one column for the latitude, and another for the longitude.");

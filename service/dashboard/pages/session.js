@@ -8,8 +8,10 @@ import { every, pause, refresher, whileVisible } from "../pace.js";
 import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
 
 const RECENT = 300;
+const LONG = 200_000;
 const FORECAST_STEPS = 20;
 const FORECAST_SHARE = 0.12;
+const PATIENCE = 400;
 const LOCAL = "estimand-local-time";
 // A Unix time as a double is only so exact, in seconds.
 const SLACK = 1e-6;
@@ -70,6 +72,7 @@ export async function session({ root, signal: page, name }) {
     recent.ariaPressed = view === "recent";
     all.ariaPressed = view === "all";
     charts.node.ariaBusy = true;
+    fill(caption, "Loading…");
     plotting.now();
   }
 
@@ -86,29 +89,40 @@ export async function session({ root, signal: page, name }) {
     [smoothed.hidden, local.hidden] = [!smooths(model), !isDate(state.t)];
   }
 
+  function draw(answer, rows, ahead, signal) {
+    signal.throwIfAborted();
+    const [first, last] = [rows[0]?.t, rows.at(-1)?.t];
+    const dates = isDate(answer.rows[0]?.t ?? state.t);
+    const margin = first < last ? 0 : dates ? 30 : 1;
+    const measured = [first - margin, last + margin];
+    const span = Array.isArray(view) ? view : [measured[0], ahead.at(-1)?.t ?? measured[1]];
+    const thinned = answer.count > rows.length;
+    run = { model, state, rows, ahead, dense: thinned, measured, span, clock: clock(dates, ticked(local)) };
+    const which = view === "recent" && answer.count >= RECENT && answer.count < state.count ? "The newest " : "";
+    fill(caption, `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}`);
+    vacant.hidden = rows.length > 0 || !state.count;
+    refill(trouble, null, () => null);
+    return charts.draw(run);
+  }
+
   async function plot(signal) {
     const span = Array.isArray(view) ? view : null;
     // Times outside these years are refused, and no reading has one.
     const [from, to] = span?.map((time) => Math.min(Math.max(time, -9.1e9), 9.1e9).toFixed(9)) ?? [];
-    const query = { from, to, last: view === "recent" && RECENT, max_points: POINTS, smoothed: ticked(smoothed) };
+    const extremes = state.count > LONG && "readings";
+    const query = { from, to, last: view === "recent" && RECENT, max_points: POINTS, extremes, smoothed: ticked(smoothed) };
     try {
       const answer = await call(`${path}/history`, { query, signal });
       const rows = inSeconds(answer.rows);
       const atEnd = rows.length && (!span || span[1] >= seconds(state.t) - SLACK);
-      // A model that cannot look ahead still has a past to show.
-      const ahead = atEnd ? await forecast(path, model, rows, answer.count, signal).catch(() => []) : [];
-      signal.throwIfAborted();
-      const measured = [rows[0]?.t, rows.at(-1)?.t];
-      const shown = span ?? (measured[1] > measured[0] ? [measured[0], ahead.at(-1)?.t ?? measured[1]] : null);
-      const thinned = answer.count > rows.length;
-      run = { model, state, rows, ahead, thinned, measured, span: shown, clock: clock(isDate(answer.rows[0]?.t ?? state.t), ticked(local)) };
-      const which = view === "recent" && answer.count < state.count ? "The newest " : "";
-      fill(caption, rows.length > 0 && `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}`);
-      vacant.hidden = rows.length > 0 || !state.count;
-      refill(trouble, null, () => null);
-      await charts.draw(run);
+      // A model that cannot look ahead still has a past to show, and one that is slow shows it first.
+      const coming = atEnd ? forecast(path, model, rows, answer.count, signal).catch(() => []) : [];
+      const prompt = await Promise.race([coming, pause(PATIENCE, signal)]);
+      if (!prompt) await draw(answer, rows, run?.ahead.filter((row) => row.t > rows.at(-1).t) ?? [], signal);
+      await draw(answer, rows, await coming, signal);
     } catch (error) {
       if (signal.aborted) return;
+      fill(caption);
       refill(trouble, error.message, () => problem(error, button("Try again", () => look(view))));
     }
     if (!signal.aborted) charts.node.ariaBusy = false;

@@ -23,6 +23,7 @@ _ROW: dict[str, Any] = {
     "y_low": 4.2,
     "y_high": 6.0,
 }
+_FITTED: dict[str, Any] = {"x": 2.5, "y": 5.3, **_ROW, "y_residual": 0.2}
 _ByName = dict[str, float | None] | None
 
 
@@ -70,10 +71,7 @@ class FittedRows(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         json_schema_extra={
-            "examples": [
-                {"ranges": {"x": [0, 11]}, "dated": []}
-                | {"rows": [{"x": 2.5, "y": 5.3, **_ROW, "y_residual": 0.2}]}
-            ]
+            "examples": [{"ranges": {"x": [0, 11]}, "dated": [], "rows": [_FITTED]}]
         },
     )
 

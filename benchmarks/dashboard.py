@@ -1,0 +1,77 @@
+"""How soon the dashboard has drawn a long session, and listed one of many, in Chromium."""
+
+from statistics import median
+
+import numpy as np
+import polars as pl
+from playwright.sync_api import expect
+
+from benchmarks.report import Result, seconds
+from benchmarks.volume import LONG, MILLION, START, arrow, send
+from service.tables.formats import ARROW
+from tests.browser import chromium, opened
+from tests.server import serving
+
+SESSIONS = 100_000
+
+
+def fill(client, kind):
+    """A wandering signal with spikes, at uneven times, and with its noise left to be learned."""
+    client.put(f"/v1/sessions/{kind}", json={"kind": kind, "channels": ["y"]}).raise_for_status()
+    rng = np.random.default_rng(0)
+    y = np.cumsum(rng.normal(0, 0.01, LONG)) + rng.normal(0, 0.5, LONG)
+    y += 15 * (rng.random(LONG) < 1e-5)
+    frame = pl.DataFrame({"t": np.round(START + np.arange(LONG) + rng.random(LONG) / 2, 3), "y": y})
+    for part in frame.iter_slices(5 * MILLION):
+        send(client, kind, arrow(part), ARROW)
+
+
+def drawn(page, rows):
+    """Playwright's own waits back off to a second between looks."""
+    page.evaluate(
+        """rows => new Promise(function look(done) {
+          const shown = document.querySelector('[aria-busy=false] .js-line');
+          if (shown && document.body.textContent.includes(rows)) requestAnimationFrame(done);
+          else setTimeout(look, 10, done);
+        })""",
+        rows,
+    )
+
+
+def session_times(browser, client, kind):
+    """In a new browser profile, so the plotting library is fetched and parsed anew."""
+    with opened(browser, client) as tab:
+        page, everything = tab.page, f"{LONG:,} rows, drawn as"
+        recent = seconds(lambda: drawn(tab.visit("sessions", kind), "The newest"))
+        whole = page.get_by_role("button", name="All", exact=True)
+        return recent, seconds(lambda: (whole.click(), drawn(page, everything)))
+
+
+def search_time(browser, client):
+    with opened(browser, client) as tab:
+        page = tab.visit("sessions")
+        expect(page.locator("tbody a")).to_have_count(25)
+        found = page.locator("tr", has_text="fleet:99999").locator(".error-bar")
+        return seconds(lambda: (page.get_by_role("searchbox").fill("99999"), found.wait_for()))
+
+
+def result(what, times, target):
+    took = median(times)
+    ours = f"{took:.2f} s ({min(times):.2f} to {max(times):.2f})"
+    return Result(f"Dashboard: {what}", ours, f"{target} s", target / took, 1)
+
+
+def measure(folder):
+    with serving(folder / "dashboard.db") as (_, client), chromium() as browser:
+        for kind in ("level", "trend"):
+            fill(client, kind)
+            times = [session_times(browser, client, kind) for _ in range(5)]
+            recent, whole = zip(*times, strict=True)
+            yield result(f"newest of {LONG:,} rows, {kind}", recent, 1)
+            yield result(f"all {LONG:,} rows, {kind}", whole, 5)
+        model = {"kind": "level", "channels": ["y"], "measurement_std": 1, "process_std": 1}
+        client.put("/v1/models/fleet", json=model).raise_for_status()
+        columns = {"session": list(range(SESSIONS)), "y": [1] * SESSIONS}
+        client.post("/v1/models/fleet/measurements", json={"columns": columns}).raise_for_status()
+        times = [search_time(browser, client) for _ in range(5)]
+        yield result(f"search among {SESSIONS:,} sessions", times, 1)
