@@ -93,6 +93,15 @@ def test_stored_posteriors_predict_and_draw_as_when_they_were_stored(serve, stor
 
 
 @on_both_stores
+def test_a_fits_stored_rows_open_whole(serve, store, tmp_path):
+    restore(store, tmp_path, "5.sql", "5-excerpt.sql")
+    with serve() as client:
+        rows = ok(client.get("/v1/fits/excerpt/rows"))["rows"]
+    assert [(row["x"], row["y"]) for row in rows] == [(0, 0), (1, 3), (2, 0)]
+    assert [row["y_residual"] for row in rows] == pytest.approx([-1, 2, -1])
+
+
+@on_both_stores
 def test_a_migration_applies_wholly_or_not_at_all(serve, store, monkeypatch):
     with serve() as client:
         before = create(client, LEVEL, {"t": 0, "y": 1})["state"]
