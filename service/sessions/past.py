@@ -1,6 +1,8 @@
 """What a session held: its readings, history and earlier states, recomputed from the log."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,8 @@ from estimators.arrays import Floats, Ints
 from estimators.filters.protocol import TIME, Carry
 from service.errors import Invalid
 from service.readings import ARRIVED, EARLIEST, ID, LATEST, SECOND, Readings, join
-from service.schemas.queries import HistoryQuery
-from service.sessions import future
+from service.schemas.queries import HistoryQuery, SessionHistoryQuery
+from service.sessions import future, legs
 from service.sessions.budget import Budget
 from service.sessions.clock import Clock, series
 from service.sessions.columns import Run
@@ -34,9 +36,13 @@ class Window(NamedTuple):
     limit: int | None = None
 
 
+_ALL = Window()
+
+
 class Page(NamedTuple):
     frame: pl.DataFrame
     next: int | None  # where the next page starts
+    total: int | None = None  # the rows before thinning, if that was asked for
 
 
 def _scan(
@@ -56,12 +62,13 @@ def _scan(
     return count, None
 
 
-def newest_span(source: Source, view: View, rows: int) -> Window:
-    for piece in view.readings(source.session.id, EARLIEST, LATEST, backward=True):
+def newest_span(source: Source, view: View, rows: int, within: Window = _ALL) -> Window:
+    clock = source.engine.clock
+    for piece in view.readings(source.session.id, *clock.rounding_into(*within[:2]), backward=True):
         if len(piece) >= rows:
-            return Window(source.engine.clock.instant(piece.times.item(-rows)))
+            return within._replace(first=clock.instant(piece.times.item(-rows)))
         rows -= len(piece)
-    return Window()
+    return within
 
 
 def capped(window: Window, width: int) -> Window:
@@ -97,10 +104,17 @@ def carry_at(source: Source, time: int, view: View, budget: Budget) -> Carry:
 
 
 def history(
-    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
+    source: Source, window: Window, query: SessionHistoryQuery, view: View, budget: Budget
 ) -> Page:
+    if query.last is not None:
+        window = newest_span(source, view, query.last, window)
     replay, following = retrace(source, window, query, view, budget)
-    return Page(history_frame(source.run(replay), query), following)
+    page = Page(history_frame(source.run(replay), query), following)
+    if query.max_points is None:
+        return page
+    # Rows are tagged from zero, and thinning keeps the last.
+    tags = [rows.tags.max() for rows, _ in replay.kept if rows.tags is not None and len(rows)]
+    return page._replace(total=int(max(tags, default=-1)) + 1)
 
 
 def history_frame(run: Run, query: HistoryQuery) -> pl.DataFrame:
@@ -114,7 +128,7 @@ def retrace(
     if query.max_points is not None:
         window = window._replace(limit=None)
     if query.every is None:
-        return recall(source, window, query.smoothed, query.max_points, view, budget)
+        return recall(source, window, query, view, budget)
     return _grid(source, window, query, view, budget)
 
 
@@ -132,31 +146,38 @@ def history_size(
 
 
 def recall(
-    source: Source, window: Window, smoothed: bool, most: int | None, view: View, budget: Budget
+    source: Source, window: Window, query: HistoryQuery, view: View, budget: Budget
 ) -> tuple[Replay, int | None]:
-    """A page's rows, thinned to `most`, and where the next page starts."""
-    engine, key = source.engine, source.session.id
+    """A page's rows, thinned if that is asked for, and where the next page starts."""
+    engine, key, most, smoothed = source.engine, source.session.id, query.max_points, query.smoothed
     first, last = engine.clock.rounding_into(window.first, window.last)
     page = capped(Window(first, last, window.limit), engine.width)
     count, following = _scan(source, page, view, budget, True)
     budget.hold(min(count, most or count) * engine.width)
     last = last if following is None else following - 1
-    resume, carry = source.rewind(view, first)
+    sieve = Sieve.of(engine.names, count, most, query.extremes == "all")
+    run = partial(
+        engine.replay, budget=budget, record=True, smoothed=smoothed, sift=sieve and sieve.pick
+    )
 
-    def pieces() -> Iterator[Readings]:
-        yield from view.readings(key, resume, first - 1)
+    def wanted() -> Iterator[Readings]:
         number = 0
         for piece in view.readings(key, first, last):
             piece = engine.in_order(piece)
             yield piece.tagged(np.arange(number, number + len(piece)))
             number += len(piece)
-        if smoothed:
-            yield from view.readings(key, last + 1, LATEST)
 
-    sieve = Sieve.of(engine.names, count, most)
-    replay = engine.replay(
-        carry, pieces() if count else [], budget, True, smoothed, sift=sieve and sieve.pick
-    )
+    # With no checkpoints, as after a full disk, every leg would start from the first row.
+    if count > legs.LEG_ROWS and not smoothed and view.checkpoint_before(key, last):
+        route = legs.throughout(wanted())
+        if sieve and not sieve.estimates:
+            route = legs.reaching(wanted(), sieve.picks(wanted()))
+        replay = legs.replayed(source, route, view, run)
+    else:
+        resume, carry = source.rewind(view, first)
+        later = view.readings(key, last + 1, LATEST) if smoothed else ()
+        pieces = chain(view.readings(key, resume, first - 1), wanted(), later)
+        replay = run(carry, pieces if count else [])
     return sieve.finish(replay) if sieve else replay, following and engine.clock.instant(following)
 
 
@@ -165,6 +186,8 @@ def _grid(
 ) -> tuple[Replay, int | None]:
     """States at regular times: the history of rows with nothing measured, put among the rest."""
     engine, clock = source.engine, source.engine.clock
+    if query.extremes != "all":
+        raise Invalid("A grid has no readings to take extremes from. Leave out ?extremes=.")
     window, gap = capped(window, engine.width), clock.length("every", query.every)
     if clock.counts_rows:
         times = _nth_times(source, window, gap // SECOND, view)

@@ -23,6 +23,7 @@ _ROW: dict[str, Any] = {
     "y_low": 4.2,
     "y_high": 6.0,
 }
+_FITTED: dict[str, Any] = {"x": 2.5, "y": 5.3, **_ROW, "y_residual": 0.2}
 _ByName = dict[str, float | None] | None
 
 
@@ -62,6 +63,21 @@ class Fit(BaseModel):
         None, description="The values that it tried, each with its `score`."
     )
     ignored_columns: list[str] = Field(description="Columns that the fit does not read.")
+
+
+class FittedRows(BaseModel):
+    """Up to 1,000 of the rows that were fitted, in their order."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        json_schema_extra={
+            "examples": [{"ranges": {"x": [0, 11]}, "dated": [], "rows": [_FITTED]}]
+        },
+    )
+
+    ranges: dict[str, list[float | None]] = Field(description="Each input's lowest and highest.")
+    dated: list[str] = Field(description="The inputs that held dates. Here they are seconds.")
+    rows: list[dict[str, Any]] = Field(description="One flat object a row.")
 
 
 class Predictions(BaseModel):

@@ -1,0 +1,41 @@
+"""What a table's columns hold, for someone who has yet to choose among them."""
+
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from service.errors import Invalid
+from service.tables import survey
+from service.tables.cells import first_cell, plain
+from service.tables.headings import Headings
+from service.tables.names import short_names
+from service.tables.table import Table, as_series, as_text
+
+_SHOWN = 80  # characters of a cell
+
+
+def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content]:
+    """What they hold as a time, by heading. Empty if there is none, or it takes `?time=` to say."""
+    headings = Headings(table, [], decimal)
+    with suppress(Invalid):
+        if (clock := headings.take_time(None)) is not None:
+            taken = table.columns.keys() - headings.unused.keys()
+            return dict.fromkeys(taken, survey.content(clock.cells))
+    return {}
+
+
+def preview(table: Table, decimal: str | None) -> pl.DataFrame:
+    """A row for each column."""
+    names, timing = short_names(list(table.columns)), _time_columns(table, decimal)
+    rows: list[tuple[Any, ...]] = []
+    for heading, column in Headings(table, [], decimal).rest().items():
+        holds = timing.get(heading) or survey.content(column)
+        first = as_text(first_cell(table.columns[heading]))
+        rises = holds == "numbers" and survey.rises(column)
+        distinct = plain(as_series(column)).drop_nulls().n_unique()
+        first = first and first.strip()[:_SHOWN]
+        rows.append((heading, names[heading], holds, heading in timing, rises, distinct, first))
+    text, flag = pl.String, pl.Boolean
+    schema = {"heading": text, "name": text, "holds": text, "is_time": flag, "rises": flag}
+    return pl.DataFrame(rows, schema | {"distinct": pl.Int64, "first": text}, orient="row")
