@@ -252,7 +252,7 @@ HMM |= {"emissions": {"y": {"mean": [0, 2], "std": 1}}}
         (["filter", {"kind": "gps"}, "--rename=x:lat", "--rename=u:lon"], {"lon", "east_speed"}),
         (["fit", LINE | {"target": ["y", "u"]}], {"x", "y", "u", "residual"}),
         (["fit", LINE | {"inputs": ["x", "u"]}], {"y (fitted)"}),
-        (["fit", LINE | {"lags": {"y": [1]}}], {"row"}),
+        (["fit", LINE | {"lags": {"y": [1]}}], {"y (fitted)"}),
         (["fit", {"kind": "pca", "inputs": ["x", "y"], "components": 2}], {"factor1"}),
         (["fit", {"kind": "mixture", "inputs": ["x"], "components": 2}], {"component 1"}),
         (["fit", {"kind": "correlation", "inputs": ["x", "u"]}], {"1.00"}),

@@ -8,7 +8,6 @@ from service.cli.pictures import Picture
 from service.cli.process import aside, stoppable
 from service.cli.terminal import progress, say_skipped
 from service.fits.job import Job, perform
-from service.fits.predicting import Predictor
 from service.schemas.fits.plan import parse_plan
 from service.schemas.queries import CellsQuery
 from service.sessions.budget import Budget
@@ -42,8 +41,7 @@ def fit_command(
         if picture:
             from service.cli.pictures.fits import draw
 
-            predictor = Predictor(outcome.spec, outcome.models)
-            picture.save(lambda figure: draw(figure, predictor, job.numbers, answer))
+            picture.save(lambda figure: draw(figure, outcome, answer))
         out.write(json_text(answer))
 
     with stoppable(), written(out, picture), kernels():

@@ -7,71 +7,45 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from estimators.arrays import Floats
 from service.cli.local import UNLIMITED
-from service.cli.pictures import Picture
 from service.cli.pictures.panels import ESTIMATE, band, dots, finish, grid, label
+from service.fits.job import Outcome
 from service.fits.predicting import Predictor
 from service.schemas.queries import FitPredictQuery
 from service.sessions.budget import Budget
-from service.tables.numbers import Numbers
 from service.tables.table import Table
 
 _MOST_TARGETS, _MOST_NAMED, _CURVE_POINTS = 4, 20, 1000
+_QUERY = FitPredictQuery.model_validate({})
 
 
-def _column(numbers: Numbers, name: str) -> pl.Series:
-    """As it was in the table: numbers or dates."""
-    column = pl.Series(numbers.select((name,))[:, 0], nan_to_null=True)
-    if name not in numbers.dated:
-        return column
-    return (column * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
+def _dates(seconds: pl.Series) -> pl.Series:
+    return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
 
 
-def _predicted(predictor: Predictor, numbers: Numbers) -> pl.DataFrame:
-    table = Table({name: _column(numbers, name) for name in numbers.names}, len(numbers.values))
-    query = FitPredictQuery.model_validate({})
-    return predictor.predict(table, query, Budget(UNLIMITED)).frame()
+def _line(predictor: Predictor, place: int, dated: bool) -> tuple[pl.Series, pl.DataFrame]:
+    """Points across the range of a target's one input, and what is expected there."""
+    low, high = predictor.fitted[place].spans[:, 0]
+    x = pl.Series(np.linspace(low, high, _CURVE_POINTS))
+    table = Table({predictor.spec.columns[0]: (x := _dates(x) if dated else x)}, len(x))
+    return x, predictor.predict(table, _QUERY, Budget(UNLIMITED)).frame()
 
 
-def _sample(numbers: Numbers, lagged: bool) -> Numbers:
-    """Lags look at the rows before, so those must stay together."""
-    if (count := len(numbers.values)) <= Picture.POINTS:
-        return numbers
-    if lagged:
-        return numbers._replace(values=numbers.values[-Picture.POINTS :])
-    picks = np.random.default_rng(0).choice(count, Picture.POINTS, replace=False)
-    return numbers._replace(values=numbers.values[np.sort(picks)])
-
-
-def _curve(axes: Axes, x: Any, found: pl.DataFrame, target: str) -> None:
-    mean, low, high = (found[f"{target}_{end}"].to_numpy() for end in ("expected", "low", "high"))
-    axes.plot(x, mean, color=ESTIMATE, label="fit", zorder=3)
-    band(axes, x, low, high, "95% band for a reading")
-
-
-def _target(
-    above: Axes, below: Axes, predictor: Predictor, some: Numbers, found: pl.DataFrame, target: str
-) -> None:
-    """Against the one input; with lags, against the row; and otherwise against the fit."""
-    spec, measured = predictor.spec, some.select((target,))[:, 0]
-    fitted: Floats = found[f"{target}_expected"].to_numpy()
-    x: Any
-    if spec.depth or not spec.columns:
-        x, across = np.arange(1, len(measured) + 1), "row"
-    elif len(spec.columns) == 1:
-        x, across = _column(some, spec.columns[0]).to_numpy(), spec.columns[0]
-    else:
-        x, across = fitted, f"{target} (fitted)"
-    dots(above, x, measured)
+def _target(above: Axes, below: Axes, predictor: Predictor, rows: pl.DataFrame, place: int) -> None:
+    """Against the one input, or else against the fitted value."""
+    spec, target = predictor.spec, predictor.spec.targets[place]
     if len(spec.columns) == 1 and not spec.depth:
-        low, high = predictor.fitted[spec.targets.index(target)].spans
-        line = some._replace(names=spec.columns, values=np.linspace(low, high, _CURVE_POINTS))
-        _curve(above, _column(line, across).to_numpy(), _predicted(predictor, line), target)
+        x = rows[across := spec.columns[0]]
+        along, line = _line(predictor, place, x.dtype == pl.Datetime)
     else:
-        order = np.argsort(x)
-        _curve(above, x[order], found[order], target)
-    dots(below, x, measured - fitted)
+        line = rows = rows[rows[f"{target}_expected"].arg_sort()]
+        along = x = rows[f"{target}_expected"]
+        across = f"{target} (fitted)"
+    mean, low, high = (line[f"{target}_{end}"].to_numpy() for end in ("expected", "low", "high"))
+    dots(above, x.to_numpy(), rows[target].to_numpy())
+    above.plot(along.to_numpy(), mean, color=ESTIMATE, label="fit", zorder=3)
+    band(above, along.to_numpy(), low, high, "95% band for a reading")
+    dots(below, x.to_numpy(), rows[f"{target}_residual"].to_numpy())
     below.axhline(0, color=ESTIMATE)
     above.set_ylabel(label(target))
     below.set(xlabel=label(across), ylabel="residual")
@@ -96,36 +70,37 @@ def _scatter(figure: Figure, columns: dict[str, pl.Series], groups: pl.Series | 
     (axes,), (first, *others) = grid(figure, 1, 1, 5), columns
     owners = np.zeros(len(columns[first])) if groups is None else groups.to_numpy()
     x = columns[first].to_numpy()
-    for place, owner in enumerate(np.unique(owners[owners == owners])):
+    for place, owner in enumerate(np.unique(owners)):
         own, name = owners == owner, None if groups is None else f"component {owner:.0f}"
         if others:
             dots(axes, x[own], columns[others[0]].to_numpy()[own], name, f"C{place}")
         else:
-            axes.hist(x[own & (x == x)], "sturges", alpha=0.6, color=f"C{place}", label=name)
+            axes.hist(x[own], "sturges", alpha=0.6, color=f"C{place}", label=name)
     axes.set(xlabel=label(first), ylabel=label(others[0]) if others else "rows")
 
 
-def draw(figure: Figure, predictor: Predictor, numbers: Numbers, answer: dict[str, Any]) -> None:
-    spec, rows = predictor.spec, len(numbers.values)
-    title = f"{spec.kind} fit of {answer.get('count', rows):,} rows"
+def draw(figure: Figure, outcome: Outcome, answer: dict[str, Any]) -> None:
+    predictor = Predictor(outcome.spec, outcome.models)
+    spec, title = predictor.spec, f"{predictor.spec.kind} fit of {outcome.rows:,} rows"
     if "correlation" in answer:
         _correlations(figure, answer)
         finish(figure, title)
         return
-    some = _sample(numbers, spec.depth > 0)
-    found, targets = _predicted(predictor, some), spec.targets[:_MOST_TARGETS]
+    found, targets = predictor.beside(outcome.excerpt, _QUERY.level), spec.targets[:_MOST_TARGETS]
+    rows = found.frame()
+    rows = rows.with_columns(_dates(rows[name]) for name in found.around["dated"])
     if targets:
         figure.set_size_inches(6 + 3 * len(targets), 6)
         cells = figure.subplots(2, len(targets), sharex="col", squeeze=False, height_ratios=(3, 1))
-        for target, (above, below) in zip(targets, cells.T, strict=True):
-            _target(above, below, predictor, some, found, target)
-    elif "most_likely" in found.columns:
-        _scatter(figure, {name: _column(some, name) for name in spec.columns}, found["most_likely"])
+        for place, (above, below) in enumerate(cells.T):
+            _target(above, below, predictor, rows, place)
+    elif spec.kind == "mixture":
+        _scatter(figure, {name: rows[name] for name in spec.columns}, rows["most_likely"])
     else:
-        _scatter(figure, {name: found[name] for name in found.columns[:-1]}, None)
+        factors = [name for name in ("factor0", "factor1") if name in rows.columns]
+        _scatter(figure, {name: rows[name] for name in factors}, None)
     if answer.get("r2") is not None:
         title += f", R² = {answer['r2']:.4g}"
-    if len(found) < rows:
-        title += f"; showing {'the last' if spec.depth else 'a random'} {len(found):,}"
+    title += f"; showing a random {len(rows):,}" * (len(rows) < outcome.rows)
     title += f"; the first {len(targets)} targets" * (len(targets) < len(spec.targets))
     finish(figure, title)
