@@ -14,7 +14,7 @@ from service.warmup import warm_up
 
 PARTS = ["traffic", "volume", "steps", "formulas", "switching", "hidden", "learning", "accuracy"]
 PARTS += ["fits", "nist", "learners", "limits", "stalls"]
-PARTS += ["posteriors", "decisions", "classifiers", "fleets", "commands", "soak"]
+PARTS += ["posteriors", "decisions", "classifiers", "fleets", "commands", "dashboard", "soak"]
 PACKAGES = "numba numpy statsmodels dynamax kalman-py fast-kalman filterpy river particles hmmlearn"
 PACKAGES += " scikit-learn lmfit emcee jax fastapi uvicorn"
 

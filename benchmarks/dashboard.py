@@ -39,12 +39,26 @@ def drawn(page, rows):
 
 
 def session_times(browser, client, kind):
-    """In a new browser profile, so the plotting library is fetched and parsed anew."""
+    """By what is timed: its seconds, and its target."""
+
+    def timed(action, rows="The newest"):
+        # The browser's own work on a new window or page should not count.
+        tab.page.wait_for_timeout(2000)
+        return seconds(lambda: (action(), drawn(tab.page, rows)))
+
     with opened(browser, client) as tab:
-        page, everything = tab.page, f"{LONG:,} rows, drawn as"
-        recent = seconds(lambda: drawn(tab.visit("sessions", kind), "The newest"))
-        whole = page.get_by_role("button", name="All", exact=True)
-        return recent, seconds(lambda: (whole.click(), drawn(page, everything)))
+        first = timed(lambda: tab.visit("sessions", kind))
+        again = timed(tab.page.reload)
+    with opened(browser, client) as tab:
+        listed = timed(tab.visit("sessions").get_by_role("link", name=kind).click)
+        everything = tab.page.get_by_role("button", name="All", exact=True)
+        whole = timed(everything.click, f"{LONG:,} rows, drawn as")
+    return {
+        "recent rows, opened from the list": (listed, 1),
+        "recent rows, by their address": (again, 1),
+        "the same in a browser that has never been there": (first, 1),
+        "the whole history": (whole, 5),
+    }
 
 
 def search_time(browser, client):
@@ -65,10 +79,10 @@ def measure(folder):
     with serving(folder / "dashboard.db") as (_, client), chromium() as browser:
         for kind in ("level", "trend"):
             fill(client, kind)
-            times = [session_times(browser, client, kind) for _ in range(5)]
-            recent, whole = zip(*times, strict=True)
-            yield result(f"newest of {LONG:,} rows, {kind}", recent, 1)
-            yield result(f"all {LONG:,} rows, {kind}", whole, 5)
+            runs = [session_times(browser, client, kind) for _ in range(5)]
+            for what, (_, target) in runs[0].items():
+                times = [run[what][0] for run in runs]
+                yield result(f"`{kind}` of {LONG:,} rows, {what}", times, target)
         model = {"kind": "level", "channels": ["y"], "measurement_std": 1, "process_std": 1}
         client.put("/v1/models/fleet", json=model).raise_for_status()
         columns = {"session": list(range(SESSIONS)), "y": [1] * SESSIONS}

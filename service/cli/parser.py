@@ -108,6 +108,9 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     serve.add_argument("--host", help="address to listen on (127.0.0.1); any other needs a key")
     serve.add_argument("--port", type=int, help="port to listen on (8000)")
     serve.add_argument("--workers", type=int, metavar="N", help="processes (1); needs PostgreSQL")
+    serve.add_argument(
+        "--demo", action="store_true", help="feed simulated sensors into a throwaway store"
+    )
     filtering = command("filter", "filtering", "run a model over a table, with no server", _FILTER)
     _add_local(filtering, "model", "the table to write, in the format of its suffix")
     filtering.add_argument(

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from service import logs
-from service.cli.process import one_thread_each, stoppable
+from service.cli.process import Misuse, one_thread_each, stoppable
 from service.cli.terminal import shares
 from service.errors import CannotStart
 from service.settings import Settings
@@ -15,9 +15,11 @@ from service.settings import Settings
 _COUNTED = ("session", "model", "fit", "classifier")
 
 
-def serve_command(**options: Any) -> None:
+def serve_command(demo: bool = False, **options: Any) -> None:
+    if demo and options.keys() & {"store", "workers"}:
+        raise Misuse("--demo has a throwaway store of its own. Leave out --store and --workers")
     settings = Settings(**options)
-    if settings.workers > 1 and isinstance(settings.store, Path):
+    if settings.workers > 1 and isinstance(settings.store, Path) and not demo:
         raise CannotStart(
             "One process owns a SQLite store. For --workers, use --store postgresql://… instead."
         )
@@ -25,7 +27,10 @@ def serve_command(**options: Any) -> None:
     one_thread_each()
     # Arrow would reserve 1 GiB at once, which counts against `ulimit -d`.
     os.environ.setdefault("MIMALLOC_ARENA_RESERVE", "32MiB")
-    from service.serving import serve
+    if demo:
+        from service.demo.running import serve_demo as serve
+    else:
+        from service.serving import serve
 
     serve(settings)
 
