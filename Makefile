@@ -38,8 +38,10 @@ pins:
 	$(PYTHON) -m venv .venv
 	@touch $@
 
+# Bytecode would take half of the install's time, so it is made while the filters compile.
 .venv/%.ready: requirements/%.txt pyproject.toml | .venv/created
 	@echo "Installing the pinned packages of $< into .venv"
-	@$(PIP) --no-deps --requirement $<
+	@$(PIP) --no-deps --no-compile --requirement $<
 	@$(PIP) --no-deps --editable .
+	@$(BIN)/python -m compileall -q .venv/lib >/dev/null 2>&1 &
 	@touch $@
