@@ -14,7 +14,8 @@ from tests.server import ESTIMAND, ROOT
 DEVICES, EACH, MIB = 1000, 5000, 2**20
 # A trend learns damping from readings that only wander, which is the slowest case.
 CASES = [("level", True, "a daily cycle"), ("trend", False, "a daily cycle")]
-CASES += [("trend", True, "a daily cycle"), ("trend", True, "a random walk")]
+CASES += [("trend", True, "a daily cycle")]
+CASES += [("trend", False, "a random walk"), ("trend", True, "a random walk")]
 # A child's peak starts from its parent's, so a small process stands in between.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
