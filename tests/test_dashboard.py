@@ -64,6 +64,17 @@ def test_the_chart_moves_when_a_reading_is_posted(tab, service):
     expect(page.get_by_text("This session has been deleted")).to_be_visible()
 
 
+def test_nothing_is_drawn_across_an_outage(tab, service):
+    name, times = "constructor", np.r_[0:20, 500:520]
+    model = {"kind": "level", "channels": [name, "y"], "range": {"y": [-9, 9]}}
+    readings = {name: NOISE[:40] + 50 * (times == 510), "y": NOISE[40:80]}
+    create(service, model, table(t=times, **readings), session("outage"))
+    tab.visit("sessions", "outage")
+    assert tab.trace(name, "Outliers")["x"] == [510]
+    assert tab.trace(name, "Estimate")["y"].index(None) == 20
+    assert tab.trace(name, "95&#37; band")["x"].count(None) == 2
+
+
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
 def test_a_long_history_is_thinned_and_zooming_fetches_every_row(browser, service, zone):
     start, values = 1_780_000_000, NOISE + 40 * (np.arange(5000) == 1234)
@@ -233,6 +244,14 @@ def test_a_fit_shows_its_data_curve_residuals_and_scores(tab, service):
     assert tab.trace("Residuals", "")["y"] == pytest.approx(y - parabola(x))
     assert tab.trace("Score by degree", "Chosen")["x"] == [2]
     expect(page.get_by_text("3 candidates, best first. A lower score")).to_be_visible()
+
+    data = table(x=x, y=1000 + NOISE[:40] / 500, y_std=np.full(40, 0.001))
+    spec = {"kind": "linear", "target": "y", "inputs": ["x"], "data": data}
+    answer = ok(service.put("/v1/fits/known", json=spec), 201)
+    tab.visit("fits", "known")
+    low, high = answer["interval"]["intercept"]
+    expect(page.get_by_role("row", name="intercept")).to_contain_text(f"{low:.5f} to {high:.5f}")
+    expect(page.locator(".tiles")).to_contain_text(f"errors given{answer['residual_std']:.3g}")
 
 
 def test_a_classifier_shows_its_confusion_and_calibration(tab, service):

@@ -8,6 +8,9 @@ const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, sho
 // Plotly is large, so it loads while the page is already in use.
 const loaded = document.readyState === "complete" || new Promise((done) => addEventListener("load", done));
 
+/** The format of a reading under the pointer: every digit that a sensor may have given. */
+export const EXACT = ".12~g";
+
 /** Plotly reads tags in its text, and fields in its templates. */
 export const literal = (text) => String(text).replace(/[&<>%$]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 

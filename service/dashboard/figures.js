@@ -1,8 +1,8 @@
 // The figures of a run: history rows, and perhaps forecast rows, for one quantity at a time.
 // A run is `{model, state, rows, ahead, dense, clock, span}`, with each row's time in seconds.
 
-import { band, colour, dots, line, titled } from "./chart.js";
-import { number, rounded } from "./format.js";
+import { EXACT, band, colour, dots, line, titled } from "./chart.js";
+import { number, plusMinus } from "./format.js";
 
 const Z95 = 1.96;
 const FAN = [Z95, 1.282, 0.674]; // 95%, 80% and 50%
@@ -10,19 +10,28 @@ const METRES_A_DEGREE = 111_195;
 // None is like the estimate, the forecast or an outlier.
 const SENSOR_HUES = [1, 3, 7, 5, 6];
 const LIMITS = { rate: [0, Infinity], categories: [0, 1] };
-const HOVER = "%{y:.6~g}";
+// A gap is an outage if it is this many usual gaps long, and this share of the time in view.
+const [OUTAGE_GAPS, OUTAGE_SHARE] = [10, 0.03];
 
 const column = (rows, name) => rows.map((row) => row[name] ?? null);
 const places = (run, rows) => rows.map((row) => run.clock.place(row.t));
 const known = (values) => values.filter((value) => value != null);
 const extent = (values) => values.reduce(([low, high], value) => [Math.min(low, value), Math.max(high, value)], [Infinity, -Infinity]);
 
+/** With an empty row in each outage. A line or a band across it would claim to know that time. */
+function parted(rows) {
+  const gaps = rows.map((row, place) => row.t - (rows[place - 1] ?? row).t);
+  const sorted = gaps.filter(Boolean).sort((a, b) => a - b);
+  const longest = Math.max(OUTAGE_GAPS * sorted[sorted.length >> 1], OUTAGE_SHARE * (rows.at(-1)?.t - rows[0]?.t));
+  return rows.flatMap((row, place) => (gaps[place] > longest ? [{ __proto__: null, t: row.t - gaps[place] / 2 }, row] : row));
+}
+
 function edges(rows, name, z) {
   const edge = (sign) => rows.map((row) => (row[`${name}_std`] == null ? null : row[name] + sign * z * row[`${name}_std`]));
   return [edge(-1), edge(1)];
 }
 
-export function channelsOf(row) {
+function channelsOf(row) {
   const names = Object.keys(row).filter((name) => name.endsWith("_measured")).map((name) => name.slice(0, -9));
   return names.filter((name) => `${name}_z` in row && `${name}_expected_std` in row);
 }
@@ -30,7 +39,7 @@ export function channelsOf(row) {
 /** A row is flagged as a whole. Its channels that are far out or out of range are the cause. */
 function isOutlier(model, row, channel) {
   const cause = (name) => {
-    const [low, high] = model.range?.[name] ?? [];
+    const [low, high] = Object.hasOwn(model.range ?? {}, name) ? model.range[name] : [];
     const value = row[`${name}_measured`];
     return value != null && (Math.abs(row[`${name}_z`]) > (model.outlier_z ?? 5) || value < (low ?? value) || value > (high ?? value));
   };
@@ -54,7 +63,8 @@ function readings(run, channel, label, hue) {
   const measured = run.rows.filter((row) => row[name] != null);
   const flagged = measured.filter((row) => isOutlier(run.model, row, channel));
   const usual = measured.filter((row) => !isOutlier(run.model, row, channel));
-  const trace = dots(label, places(run, usual), column(usual, name), hue, { hovertemplate: HOVER });
+  const drawn = run.dense ? parted(usual) : usual;
+  const trace = dots(label, places(run, drawn), column(drawn, name), hue, { hovertemplate: `%{y:${EXACT}}` });
   // So many dots are slow to draw, and those of a thinned run would look like two signals.
   if (run.dense) Object.assign(trace, { mode: "lines", key: ["area", hue], line: { color: colour(hue, 0.35), width: 1 } });
   return { trace, flagged: flagged.map((row) => [row.t, row[name]]) };
@@ -69,12 +79,12 @@ function outliers(run, flagged, [low, high] = []) {
     key: ["cross", "bad"],
     marker: { symbol, size: flagged.length > 100 ? 5 : 8, color: colour("bad") },
     customdata: flagged.map(([, value]) => value),
-    hovertemplate: "%{customdata:.6~g}",
+    hovertemplate: `%{customdata:${EXACT}}`,
   });
 }
 
 function curve(label, run, rows, name, hue, dash) {
-  const text = rows.map((row) => known(rounded(row[name], row[`${name}_std`])).join(" ± "));
+  const text = rows.map((row) => plusMinus(row[name], row[`${name}_std`]));
   const mode = known(column(rows, name)).length === 1 ? "markers" : "lines";
   return line(label, places(run, rows), column(rows, name), hue, { dash, mode, text, hovertemplate: "%{text}" });
 }
@@ -88,7 +98,7 @@ function overTime(run, yaxis, more) {
 function quantity(run, name, sensors, isState) {
   // Thinning keeps every spike, and with it the doubt that lasted for one row.
   const calm = run.dense ? run.rows.filter((row) => !row.outlier) : [];
-  const rows = calm.length > run.rows.length / 4 ? calm : run.rows;
+  const rows = parted(calm.length > run.rows.length / 4 ? calm : run.rows);
   const read = sensors.map((channel, place) => (sensors.length > 1 ? readings(run, channel, channel, SENSOR_HUES[place % SENSOR_HUES.length]) : readings(run, channel, "Readings", "reading")));
   const flagged = read.flatMap((own) => own.flagged);
   const normal = !run.state.interval && !run.state.probabilities;

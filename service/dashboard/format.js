@@ -27,7 +27,7 @@ export function percent(share) {
 }
 
 /** The error to two digits, and the value to the same place. */
-export function rounded(mean, std) {
+function rounded(mean, std) {
   if (mean == null || !std) return [number(mean, 6), std == null ? null : "0"];
   const place = power(Number(std.toPrecision(2))) - 1;
   if (place >= -8 && place <= 5 && Math.abs(mean) < 1e12) {
@@ -37,6 +37,11 @@ export function rounded(mean, std) {
   const digits = Math.min(Math.max((mean ? power(mean) : 0) - place, 0), 12);
   return [minus(mean.toExponential(mean ? digits : 0)), minus(std.toExponential(1))];
 }
+
+export const plusMinus = (mean, std) => rounded(mean, std).filter(Boolean).join(" ± ");
+
+/** Its ends have the estimate's digits, however narrow it is. */
+export const interval = (ends, std) => ends.map((end) => rounded(end, std)[0]).join(" to ");
 
 export function estimate(mean, std) {
   if (mean == null) return el("span", { class: "error-bar" }, "not known yet");

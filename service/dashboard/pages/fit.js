@@ -1,10 +1,10 @@
 // A stored fit: its rows, curve and band, residuals, parameters and selection.
 
 import { call, item } from "../api.js";
-import { band, chart, colour, dots, line, titled } from "../chart.js";
+import { EXACT, band, chart, colour, dots, line, titled } from "../chart.js";
 import { clock } from "../clock.js";
 import { badge, card, div, el, empty, field, fill, findings, folded, json, note, select, shaded, table, tiles } from "../dom.js";
-import { counted, estimate, number, percent, whole } from "../format.js";
+import { counted, estimate, interval, number, percent, plusMinus, whole } from "../format.js";
 import { successive } from "../pace.js";
 import { selection } from "./selection.js";
 
@@ -12,8 +12,9 @@ const CURVE_POINTS = 300;
 const MOST_ROWS = 100;
 const HOVER = { hovertemplate: "%{x}, %{y:.6~g}" };
 const FIGURES = {
-  r2: ["Variance explained (R²)", (value) => number(value)],
+  r2: ["Variance explained (R²)", (value) => (value < 1 && value > 0.9999 ? "> 0.9999" : number(value))],
   residual_std: ["Noise of a reading", (value) => number(value, 3)],
+  misfit: ["Misses ÷ the errors given", (value) => number(value, 3)],
   held_out_std: ["Error on held-out rows", (value) => number(value, 3)],
   aic: ["AIC", (value) => number(value, 5)],
   bic: ["BIC", (value) => number(value, 5)],
@@ -43,12 +44,13 @@ function targetFigures(target, { rows, dated }, along) {
     const [middle, share] = [row[`${target}_expected`], row[`${target}_curve_std`] / row[`${target}_expected_std`]];
     return row[target + end] == null || !(share >= 0) ? null : middle + (row[target + end] - middle) * share;
   });
+  const text = fitted.map((row) => plusMinus(row[`${target}_expected`], row[`${target}_curve_std`]));
   const data = () => ({
     traces: [
-      dots("Data", x, column(used, target), "reading", HOVER),
+      dots("Data", x, column(used, target), "reading", { hovertemplate: `%{x}, %{y:${EXACT}}` }),
       band("95% of readings", grid, own("_low"), own("_high"), "accent", 0.12),
       ...(along ? [{ ...band("95% band of the curve", grid, narrowed("_low"), narrowed("_high"), "accent", 0.3), key: ["solid", "accent"] }] : []),
-      line(along ? "Curve" : "Perfect fit", grid, own("_expected"), "accent", HOVER),
+      line(along ? "Curve" : "Perfect fit", grid, own("_expected"), "accent", { text, hovertemplate: "%{x}, %{text}" }),
     ],
     layout: { xaxis: axis, yaxis: titled(target) },
   });
@@ -74,8 +76,14 @@ function scatterFigures({ rows, ranges }) {
   return [[factors.length ? "Rows by factor" : "Rows", figure]];
 }
 
-function parameters({ names, mean, std, interval }) {
-  const rows = names.slice(0, MOST_ROWS).map((name) => [name, estimate(mean[name], std[name]), interval?.[name]?.map((end) => number(end)).join(" to ")]);
+/** With a column of errors, `residual_std` is a multiple of them, and no noise in the target's unit. */
+function headline(report) {
+  const figures = report.chi2 == null ? report : { ...report, residual_std: null, misfit: Math.sqrt(report.chi2 / report.residual_dof) };
+  return Object.entries(FIGURES).filter(([key]) => Number.isFinite(figures[key])).map(([key, [label, shown]]) => [label, shown(figures[key])]);
+}
+
+function parameters({ names, mean, std, interval: ends }) {
+  const rows = names.slice(0, MOST_ROWS).map((name) => [name, estimate(mean[name], std[name]), ends?.[name] && interval(ends[name], std[name])]);
   return card("Parameters", table("figures", ["Name", "Estimate ± std", "95% interval"], rows), names.length > MOST_ROWS && note(`And ${whole(names.length - MOST_ROWS)} more.`));
 }
 
@@ -108,13 +116,12 @@ export async function fit({ root, signal: page, name }) {
     const report = answer.targets?.[target] ?? answer;
     const figures = target ? targetFigures(target, sample, along) : scatterFigures(sample);
     const charts = figures.map(([title], place) => chart(title, { tall: !place, signal }));
-    const stated = Object.entries(FIGURES).filter(([key]) => report[key] != null).map(([key, [label, shown]]) => [label, shown(report[key])]);
     const sampled = sample.rows.length < report.count && note(`The charts show ${whole(sample.rows.length)} of the rows, drawn at random.`);
     const unseen = empty("This fit keeps none of its rows", el("p", {}, "To see them here, delete it and store it again."));
     const sentences = [...new Set([...(answer.findings ?? []), ...(report.findings ?? [])])];
     fill(
       body,
-      tiles([["Rows", `${whole(report.count)}${report.dropped ? ` (${whole(report.dropped)} left out)` : ""}`], ...stated.slice(0, 3)]),
+      tiles([["Rows", `${whole(report.count)}${report.dropped ? ` (${whole(report.dropped)} left out)` : ""}`], ...headline(report).slice(0, 3)]),
       div("columns",
         div("stack", charts.map((own) => own.node), sample.rows.length ? sampled : unseen, particulars(report)),
         div("stack", findings(sentences, "The checks found nothing amiss."), folded("Spec", json(answer.spec)))),
