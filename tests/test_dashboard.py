@@ -19,6 +19,7 @@ from tests.server import ROOT, serving
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NOISE = np.random.default_rng(0).normal(size=5000)
+DIRECT = os.environ | {"no_proxy": "*"}
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,34 @@ def test_nothing_is_drawn_across_an_outage(tab, service):
     assert tab.trace(name, "95&#37; band")["x"].count(None) == 2
 
 
+def test_a_page_that_is_in_use_keeps_its_place_and_catches_up(tab, service):
+    model = {"kind": "level", "channels": ["y"]}
+    create(service, model, timed(NOISE[:20].tolist()), path := session("busy"))
+    page = tab.visit("sessions", "busy")
+    page.get_by_label("Smoothed").check()
+    page.get_by_text("To paste into a model").press("Enter")
+    page.keyboard.press("Tab")
+    post(service, timed(NOISE[20:60].tolist(), start=20), path)
+    noise = ok(service.get(path))["learned"]["measurement_std"]["y"]
+    expect(page.locator("details[open] pre")).to_contain_text(str(noise))
+    expect(page.locator("details[open] button")).to_be_focused()
+
+    command = page.locator("pre", has_text="curl").first.text_content()
+    page.locator(".nsewdrag").hover()
+    page.mouse.down()
+    subprocess.check_output(["sh", "-c", command], env=DIRECT)
+    expect(page.get_by_text("61 rows", exact=True)).to_be_visible()
+    page.mouse.up()
+    assert tab.trace("y", "Estimate", "own.x.length > 60")["x"][-1] == 60
+
+    modes = {"modes": {"a": LEVEL, "b": LEVEL}, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    ok(service.put(f"{path}?replace=true", json={"kind": "switching", **modes}))
+    tab.trace("Probabilities", "a")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    # It may have asked the new model to smooth, before it knew of it.
+    tab.complaints = [own for own in tab.complaints if "status of 422" not in own]
+
+
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
 def test_a_long_history_is_thinned_and_zooming_fetches_every_row(browser, service, zone):
     start, values = 1_780_000_000, NOISE + 40 * (np.arange(5000) == 1234)
@@ -114,8 +143,7 @@ def test_dropping_the_nile_gives_its_plot_file_command_and_session(tab, service,
         page.get_by_role("button", name="Download CSV").click()
     assert pl.read_csv(saving.value.path())["volume"].to_list() == drawn["y"]
     command = page.locator("pre", has_text="curl").inner_text()
-    direct = os.environ | {"no_proxy": "*"}
-    printed = subprocess.check_output(["sh", "-c", command], cwd=public_data, env=direct)
+    printed = subprocess.check_output(["sh", "-c", command], cwd=public_data, env=DIRECT)
     assert printed == saving.value.path().read_bytes()
 
     page.get_by_role("button", name="Keep as a session").click()

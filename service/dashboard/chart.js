@@ -77,11 +77,13 @@ export function chart(title, { tall = false, onzoom, signal }) {
   let figure = null;
   let width = 0;
   let dragging = false;
+  let overdue = false;
 
   async function render() {
     await loaded;
     if (!window.Plotly) return fill(plot, problem(new Error("The plotting library did not load. Reload the page.")));
     // Drawing would take away the box that is being dragged.
+    overdue = dragging;
     if (signal.aborted || !plot.isConnected || dragging) return;
     const { traces, layout } = figure();
     const keys = traces.filter((own) => own.label && own.x.length).map((own) => [own.label, own.key[0], colour(own.key[1])]);
@@ -100,11 +102,18 @@ export function chart(title, { tall = false, onzoom, signal }) {
     }
   }
 
+  function release() {
+    dragging = false;
+    // Plotly has yet to see this event, and to zoom.
+    setTimeout(() => overdue && render());
+  }
+
   const sizes = new ResizeObserver(() => width && plot.clientWidth && plot.clientWidth !== width && render());
   sizes.observe(plot);
   dark.addEventListener("change", render, { signal });
   plot.addEventListener("pointerdown", () => (dragging = true), { capture: true });
-  for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (dragging = false), { signal, capture: true });
+  // A context menu swallows the release of its button.
+  for (const type of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(type, release, { signal, capture: true });
   signal.addEventListener("abort", () => {
     sizes.disconnect();
     if (plot.on) Plotly.purge(plot);

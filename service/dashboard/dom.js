@@ -75,9 +75,18 @@ export function copyable(text) {
 
 export const json = (value) => copyable(JSON.stringify(value, null, 2).replace(/\[[^[\]{}"]*\]/g, (list) => list.replace(/\s+/g, " ")));
 
-/** Fill a node only if its data has changed, which keeps the focus and any selected text. */
+/**
+ * Fill a node only if its data has changed, which keeps any selected text. Even then, what was
+ * unfolded stays so, and the focus stays in its place.
+ */
 export function refill(node, data, build) {
   const text = JSON.stringify(data);
-  if (node.shownData !== text) fill(node, build());
-  node.shownData = text;
+  if (node.shownData === text) return;
+  const [folds, controls] = ["details", "button, input, summary"].map((kinds) => () => [...node.querySelectorAll(kinds)]);
+  const [unfolded, focused] = [folds().map((own) => own.open), controls().indexOf(document.activeElement)];
+  fill(node, build()).shownData = text;
+  folds().forEach((own, place) => (own.open = unfolded[place]));
+  controls()[focused]?.focus({ preventScroll: true });
 }
+
+export const write = (node, text) => refill(node, text, () => text);

@@ -1,7 +1,7 @@
 // A searchable list of sessions, fits or classifiers. Only the rows on screen are ever fetched.
 
 import { address, call, curl, item } from "../api.js";
-import { badge, button, copyable, div, el, empty, fill, link, note, pageOf, problem, refill } from "../dom.js";
+import { badge, button, copyable, div, el, empty, fill, link, note, pageOf, problem, refill, write } from "../dom.js";
 import { age, figures, whole } from "../format.js";
 import { every, refresher } from "../pace.js";
 
@@ -40,7 +40,7 @@ async function showState(row, signal) {
     const shown = all.slice(0, MOST_FIGURES).map(([label, figure]) => el("span", {}, el("span", { class: "muted" }, label), " ", figure));
     const rest = all.length > MOST_FIGURES ? `and ${all.length - MOST_FIGURES} more` : !all.length && "No readings yet";
     refill(row.estimate, state, () => [shown, rest && el("span", { class: "muted" }, rest)]);
-    fill(row.age, age(state.last_measured));
+    write(row.age, age(state.last_measured));
   } catch (error) {
     if (!signal.aborted) refill(row.estimate, error.message, () => el("span", { class: "muted" }, error.message));
   }
@@ -91,10 +91,13 @@ export async function catalogue({ root, signal: page, collection, query }) {
       const answer = await call(collection, { query: { search: text, after: starts.at(-1), limit: PAGE }, signal });
       const names = answer.rows.map((own) => [own.name, own.kind]);
       refill(trouble, null, () => null);
+      const focused = list.querySelector("a:focus")?.hash;
       refill(list, [names, !names.length && text], () => contents(answer.rows, text));
-      rows.forEach((row, place) => fill(row.count, whole(answer.rows[place].count)));
+      // A new name may have moved the link to another row.
+      [...list.querySelectorAll("a")].find((own) => own.hash === focused)?.focus({ preventScroll: true });
+      rows.forEach((row, place) => write(row.count, whole(answer.rows[place].count)));
       [back.disabled, forth.disabled, pager.hidden] = [!starts.length, !answer.next, !starts.length && !answer.next];
-      refill(position, starts.length, () => `Page ${starts.length + 1}`);
+      write(position, `Page ${starts.length + 1}`);
       if (collection === "sessions") await Promise.all(rows.map((row) => showState(row, signal)));
     } catch (error) {
       if (signal.aborted) return;

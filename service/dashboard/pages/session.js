@@ -2,7 +2,7 @@
 
 import { address, call, curl, events, item } from "../api.js";
 import { clock } from "../clock.js";
-import { badge, button, check, copyable, div, el, empty, fill, findings, folded, json, link, note, problem, refill } from "../dom.js";
+import { badge, button, check, copyable, div, el, empty, fill, findings, folded, json, link, note, problem, refill, write } from "../dom.js";
 import { age, counted, isDate, seconds, whole } from "../format.js";
 import { every, pause, refresher, whileVisible } from "../pace.js";
 import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
@@ -38,6 +38,14 @@ async function forecast(path, model, rows, total, signal) {
   return ahead.map((row, step) => ({ ...row, t: last + ((step + 1) * every * (last - first)) / (total - 1) }));
 }
 
+/** A row to post, with made-up values. */
+function sampleRow(model, state, channels) {
+  // With no time it would get the server's clock, decades after times that count from zero.
+  const counts = state.count > 0 && !isDate(state.t) && !isDiscrete(model) && !model.step;
+  const columns = [...channels.slice(0, 4), ...(model.inputs ?? [])].filter((name) => name !== (model.time ?? "t"));
+  return JSON.stringify({ ...(counts && { t: Math.floor(state.t) + 1 }), ...Object.fromEntries(columns.map((name) => [name, 1])) });
+}
+
 export async function session({ root, signal: page, name }) {
   const path = item("sessions", name);
   fill(root, el("h1", {}, name), note("Loading…"));
@@ -47,7 +55,7 @@ export async function session({ root, signal: page, name }) {
   let run = null;
 
   const [kind, facts, status] = [badge(model.kind), el("p", { class: "muted" }), el("span", { class: "status end", role: "status" }, "Connecting")];
-  const [trouble, summary, blank, advice, noise, about] = Array.from({ length: 6 }, () => div("stack"));
+  const [trouble, summary, blank, advice, noise, about, howTo] = Array.from({ length: 7 }, () => div("stack"));
   const vacant = el("div", { hidden: true }, empty("No readings in this span", el("p", {}, "Zoom out, or choose Recent or All.")));
   const caption = el("p", { class: "note end" });
   const charts = runCharts(page, (range) => look(range ? range.map(run.clock.time) : "recent"));
@@ -72,7 +80,7 @@ export async function session({ root, signal: page, name }) {
     recent.ariaPressed = view === "recent";
     all.ariaPressed = view === "all";
     charts.node.ariaBusy = true;
-    fill(caption, "Loading…");
+    write(caption, "Loading…");
     plotting.now();
   }
 
@@ -83,7 +91,7 @@ export async function session({ root, signal: page, name }) {
 
   function showState() {
     const followed = follows ? ` · follows the model ${follows}` : "";
-    fill(facts, `${counted(state.count, "row")}${state.count ? ` · last reading: ${age(state.last_measured)}` : ""}${followed}`);
+    write(facts, `${counted(state.count, "row")}${state.count ? ` · last reading: ${age(state.last_measured)}` : ""}${followed}`);
     refill(summary, [state, model], () => state.count > 0 && stateTiles(model, state));
     [controls.hidden, blank.hidden] = [!state.count, state.count > 0];
     [smoothed.hidden, local.hidden] = [!smooths(model), !isDate(state.t)];
@@ -99,7 +107,7 @@ export async function session({ root, signal: page, name }) {
     const thinned = answer.count > rows.length;
     run = { model, state, rows, ahead, dense: thinned, measured, span, clock: clock(dates, ticked(local)) };
     const which = view === "recent" && answer.count >= RECENT && answer.count < state.count ? "The newest " : "";
-    fill(caption, `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}`);
+    write(caption, `${which}${counted(answer.count, "row")}${thinned ? `, drawn as ${whole(rows.length)} highs and lows` : ""}`);
     vacant.hidden = rows.length > 0 || !state.count;
     refill(trouble, null, () => null);
     return charts.draw(run);
@@ -122,7 +130,7 @@ export async function session({ root, signal: page, name }) {
       await draw(answer, rows, await coming, signal);
     } catch (error) {
       if (signal.aborted) return;
-      fill(caption);
+      write(caption, "");
       refill(trouble, error.message, () => problem(error, button("Try again", () => look(view))));
     }
     if (!signal.aborted) charts.node.ariaBusy = false;
@@ -133,13 +141,17 @@ export async function session({ root, signal: page, name }) {
       const [described, diagnostics] = await Promise.all([call(path, { signal }), call(`${path}/diagnostics`, { signal })]);
       const replaced = JSON.stringify(described.model) !== JSON.stringify(model);
       ({ model, follows, learned } = described);
-      if (replaced) plotting.now();
-      fill(kind, model.kind);
-      const reading = JSON.stringify(Object.fromEntries(Object.keys(diagnostics.channels).slice(0, 4).map((channel) => [channel, 1])));
+      if (replaced) {
+        showState();
+        plotting.now();
+      }
+      write(kind, model.kind);
+      const reading = sampleRow(model, state, Object.keys(diagnostics.channels));
       const posting = () => copyable(curl(address(`${path}/measurements`), ["--json", reading]));
       refill(advice, [diagnostics.findings, state.count > 0], () => state.count > 0 && findings(diagnostics.findings, "The checks on the newest readings found nothing amiss."));
       refill(noise, [learned, model], () => noiseCard(model, learned));
-      refill(about, [model, reading], () => [folded("Model", json(model)), folded("Post a reading", posting())]);
+      refill(about, model, () => folded("Model", json(model)));
+      refill(howTo, reading, () => folded("Post a reading", posting()));
       refill(blank, reading, () => empty("No readings yet", el("p", {}, "Post one, and it shows here at once:"), posting()));
     } catch (error) {
       if (!signal.aborted) refill(advice, error.message, () => error.status > 404 && problem(error));
@@ -154,12 +166,14 @@ export async function session({ root, signal: page, name }) {
   async function listen(signal) {
     for (; !signal.aborted; await pause(2000, signal)) {
       try {
+        let first = true;
         for await (const { type, data } of events(`${path}/events`, signal)) {
           if (type === "deleted") return gone();
-          const changed = JSON.stringify(data) !== JSON.stringify(state) || trouble.firstChild;
-          state = data;
+          // A stream starts with the state, news or not. A new model may leave the state as it was.
+          const changed = !first || JSON.stringify(data) !== JSON.stringify(state) || trouble.firstChild;
+          [state, first] = [data, false];
           status.classList.add("live");
-          refill(status, true, () => "Live");
+          write(status, "Live");
           if (!changed) continue;
           showState();
           plotting.soon();
@@ -170,7 +184,7 @@ export async function session({ root, signal: page, name }) {
       }
       if (signal.aborted) return;
       status.classList.remove("live");
-      refill(status, false, () => "Reconnecting");
+      write(status, "Reconnecting");
     }
   }
 
@@ -181,7 +195,7 @@ export async function session({ root, signal: page, name }) {
   fill(
     root,
     div("", div("heading", el("h1", {}, name), kind, status), facts),
-    div("columns", div("stack", summary, controls, trouble, blank, vacant, charts.node), div("stack", advice, noise, about)),
+    div("columns", div("stack", summary, controls, trouble, blank, vacant, charts.node), div("stack", advice, noise, about, howTo)),
   );
   showState();
   look("recent");
