@@ -90,12 +90,12 @@ def test_the_columns_of_a_saved_file(client):
     answer = ok(upload(client, text, path="/v1/columns"))
     assert answer["count"] == 4
     assert [tuple(row.values()) for row in answer["rows"]] == [
-        ("Date", "Date", "dates", True, False, 1, "14.03.2026"),
-        ("Time", "Time", "dates", True, False, 4, "05:00"),
-        ("No.", "No.", "numbers", False, True, 4, "1"),
-        ("Temp (°C)", "temp", "numbers", False, False, 2, "20,5"),
-        ("Room", "Room", "text", False, False, 1, "hall"),
-        ("Spare", "Spare", "nothing", False, False, 1, None),
+        ("Date", "Date", "dates", True, False, False, 1, "14.03.2026"),
+        ("Time", "Time", "dates", True, False, False, 4, "05:00"),
+        ("No.", "No.", "numbers", False, False, True, 4, "1"),
+        ("Temp (°C)", "temp", "numbers", False, True, False, 2, "20,5"),
+        ("Room", "Room", "text", False, False, False, 1, "hall"),
+        ("Spare", "Spare", "nothing", False, False, False, 1, None),
     ]
     two = [{"start": "2026-03-04", "end": "2026-03-05", "t (a)": 1, "t (b)": 2}]
     rows = ok(client.post("/v1/columns", json=two))["rows"]

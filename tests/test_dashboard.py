@@ -175,6 +175,19 @@ def test_a_saved_file_of_several_devices_is_settled_and_kept_apart(tab, service)
     tab.was_refused(422)
 
 
+def test_a_file_s_times_keep_their_meaning_and_its_headings_make_room(tab):
+    page, rows = tab.visit("file"), list(enumerate(NOISE[:20]))
+    tab.drop("a.csv", "Time (min),outlier,y\n" + "".join(f"{k},0,{y}\n" for k, y in rows))
+    assert tab.trace("y", "Estimate")["x"][1] == 60
+    expect(page.locator(".xtitle")).to_have_text("Seconds")
+    tab.drop("b.csv", "time,z\n" + "".join(f"10:{k:02}:00,{y}\n" for k, y in rows))
+    expect(page.get_by_role("alert")).to_contain_text("is not a time")
+    page.get_by_label("Time column").select_option(label="None: rows are evenly spaced")
+    page.get_by_label("Trend").check()
+    expect(page.locator(".tiles")).to_contain_text("z_rate, per row")
+    tab.was_refused(422)
+
+
 def test_names_are_only_ever_text(tab, service):
     name = "<a href='#'>%{x}<b>"
     model = {"kind": "level", "channels": {MARKUP: [name, "y"]}, "measurement_std": 1}

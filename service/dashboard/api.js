@@ -41,8 +41,12 @@ export async function request(path, { query, json, headers = {}, ...options } = 
     const sent = key();
     // A header is bytes, and the service compares them as UTF-8.
     if (sent) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(sent))}`;
-    const response = await fetch(address(path, query), { ...options, headers, cache: "no-store" }).catch(() => {
+    const response = await fetch(address(path, query), { ...options, headers, cache: "no-store" }).catch(async () => {
+      // A browser refuses to read a file that was saved again after it was chosen, or a folder.
+      const file = options.body instanceof FormData ? options.body.get("data") : options.body;
+      const unreadable = file instanceof Blob && (await file.slice(0, 1).arrayBuffer().then(() => false, () => true));
       options.signal?.throwIfAborted();
+      if (unreadable) throw new Refusal("The file has changed or cannot be read. Choose it again.", 0);
       throw new Refusal("The service cannot be reached. Check that it is running.", 0);
     });
     const ahead = Date.parse(response.headers.get("Date")) - Date.now();

@@ -18,6 +18,11 @@ const LEARNED = {
 /** As many rows as a chart has use for. */
 export const POINTS = 2000;
 
+export function isDiscrete(model) {
+  if (model.kind === "switching") return isDiscrete(Object.values(model.modes)[0]);
+  return model.kind === "regression" ? !model.time_unit : "transition" in model;
+}
+
 export const inSeconds = (rows) => rows.map((row) => ({ ...row, t: seconds(row.t) }));
 
 /** `draw(run)` shows the first few charts, and a box to tick for each of the rest. */
@@ -54,24 +59,30 @@ export function runCharts(page, onzoom) {
   return { node: div("stack", plots, picker), draw };
 }
 
-export function stateTiles(model, state) {
-  const unit = model.time_unit ?? "1s";
-  const per = typeof unit === "number" ? `${unit} s` : unit.replace(/^1(?=[a-z])/, "").replace(/^m$/, "min");
+function timeUnit({ time_unit: unit = "1s" }) {
+  return typeof unit === "number" ? `${unit} s` : unit.replace(/^1(?=[a-z])/, "").replace(/^m$/, "min");
+}
+
+/** `per` names the unit of time, for times that are not truly seconds. */
+export function stateTiles(model, state, per = timeUnit(model)) {
   const rated = ["trend", "gps", "rate"].includes(model.kind) && !model.exposure;
   const label = (name) => (rated && /_(rate|speed)$/.test(name) ? `${name}, ${model.kind === "gps" ? "metres " : ""}per ${per}` : name);
   return tiles(figures(state).slice(0, MOST_TILES).map(([name, figure]) => [label(name), figure]));
 }
 
-export function noiseCard(model, learned) {
+export function noiseCard(model, learned, per) {
   if (!learned) return null;
+  const gps = model.kind === "gps";
+  const units = { damping: per ? ` × ${per}` : " s", resolution: gps ? "°" : "" };
+  const unit = (key, name) => (gps && key === "measurement_std" ? (name === "speed" ? " m/s" : " m") : (units[key] ?? ""));
   const rows = Object.entries(learned).flatMap(([key, values]) =>
     Object.entries(typeof values === "object" ? values : { "": values }).map(([name, value]) => [
       [LEARNED[key] ?? key, " ", el("span", { class: "muted" }, name)],
-      typeof value === "number" ? `${number(value, 3)}${key === "damping" ? " s" : ""}` : String(value),
+      typeof value === "number" ? `${number(value, 3)}${unit(key, name)}` : String(value),
     ]),
   );
-  const moves = model.kind === "trend" || model.kind === "gps" ? (model.acceleration ? "acceleration" : "rate") : "value";
-  const step = model.transition ? "step" : `time unit (${model.time_unit ?? "1s"})`;
+  const moves = gps ? "speed" : model.kind === "trend" ? (model.acceleration ? "acceleration" : "rate") : "value";
+  const step = isDiscrete(model) ? "step" : (per ?? `time unit (${model.time_unit ?? "1s"})`);
   return card(
     "Learned noise",
     table("figures", null, rows),

@@ -8,6 +8,7 @@ import polars as pl
 from service.errors import Invalid
 from service.tables import survey
 from service.tables.cells import first_cell, plain
+from service.tables.clock import counts_seconds
 from service.tables.headings import Headings
 from service.tables.names import short_names
 from service.tables.table import Table, as_series, as_text
@@ -29,13 +30,22 @@ def preview(table: Table, decimal: str | None) -> pl.DataFrame:
     """A row for each column."""
     names, timing = short_names(list(table.columns)), _time_columns(table, decimal)
     rows: list[tuple[Any, ...]] = []
-    for heading, column in Headings(table, [], decimal).rest().items():
+    headings = Headings(table, [], decimal)
+    for heading, column in headings.rest().items():
         holds = timing.get(heading) or survey.content(column)
         first = as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
         distinct = plain(as_series(column)).drop_nulls().n_unique()
         first = first and first.strip()[:_SHOWN]
-        rows.append((heading, names[heading], holds, heading in timing, rises, distinct, first))
+        timed = heading in timing, not counts_seconds(headings.stated(heading))
+        rows.append((heading, names[heading], holds, *timed, rises, distinct, first))
     text, flag = pl.String, pl.Boolean
-    schema = {"heading": text, "name": text, "holds": text, "is_time": flag, "rises": flag}
-    return pl.DataFrame(rows, schema | {"distinct": pl.Int64, "first": text}, orient="row")
+    schema: dict[str, Any] = {
+        "heading": text,
+        "name": text,
+        "holds": text,
+        "is_time": flag,
+        "has_unit": flag,
+    }
+    schema |= {"rises": flag, "distinct": pl.Int64, "first": text}
+    return pl.DataFrame(rows, schema, orient="row")

@@ -15,7 +15,7 @@ const TYPES = new Map([
   ["ndjson", "application/x-ndjson"],
   ["jsonl", "application/x-ndjson"],
   ["parquet", "application/vnd.apache.parquet"],
-  ["arrow", "application/vnd.apache.arrow.stream"],
+  ...["arrow", "arrows", "feather"].map((suffix) => [suffix, "application/vnd.apache.arrow.stream"]),
 ]);
 
 const stem = (file) => file.name.replace(/(\.\w+)?(\.gz)?$/i, "") || "readings";
@@ -50,7 +50,7 @@ async function download(file, asked) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** As one session; or with `by`, as a stored model with a session for each series. */
+/** As one session; or with `by`, as a stored model with a session for each series. Gives their page. */
 async function keep(file, { model, query, by }, name) {
   if (!name || name.includes("/")) throw new Refusal("Give a name without “/”.");
   const path = item(by ? "models" : "sessions", name);
@@ -60,7 +60,7 @@ async function keep(file, { model, query, by }, name) {
   // One that is empty and has this model is left from an attempt that failed.
   if (by ? made.sessions : made.state.count) throw taken;
   await call(`${path}/measurements`, { ...upload(file), query });
-  location.hash = by ? `#/sessions?${new URLSearchParams({ search: `${name}:` })}` : pageOf("sessions", name);
+  return by ? `#/sessions?${new URLSearchParams({ search: `${name}:` })}` : pageOf("sessions", name);
 }
 
 function command(file, asked) {
@@ -109,7 +109,10 @@ function workbench(file, columns, page) {
   function nextSteps(asked) {
     const failure = div("stack");
     const saving = action("Download CSV", () => download(file, asked), failure, { class: "primary" });
-    const keeping = action(asked.by ? "Keep as sessions" : "Keep as a session", () => keep(file, asked, name.value.trim()), failure);
+    const keeping = action(asked.by ? "Keep as sessions" : "Keep as a session", async () => {
+      const kept = await keep(file, asked, name.value.trim());
+      if (!page.aborted) location.hash = kept;
+    }, failure);
     name.onkeydown = (event) => void (event.key === "Enter" && keeping.click());
     return [
       card("Use the result", div("actions", saving, div("actions end", name, keeping)), failure),
@@ -117,13 +120,15 @@ function workbench(file, columns, page) {
     ];
   }
 
-  function show(answer, { model, by, axis }, key) {
+  function show(answer, { model, by, axis, per }, key) {
     const own = series(answer, by, key);
     const rows = inSeconds(own.rows).sort((a, b) => a.t - b.t);
-    run = { model, state: own.state, rows, ahead: [], dense: rows.length < own.state.count, clock: clock(isDate(own.state.t), false, axis) };
-    fill(summary, note("At the last row"), stateTiles(model, own.state));
+    const dates = isDate(own.state.t);
+    const unit = dates ? undefined : per;
+    run = { model, state: own.state, rows, ahead: [], dense: rows.length < own.state.count, clock: clock(dates, false, axis) };
+    fill(summary, note("At the last row"), stateTiles(model, own.state, unit));
     fill(caption, remarks(answer, own, by));
-    fill(noise, noiseCard(model, own.learned));
+    fill(noise, noiseCard(model, own.learned, unit));
     return zoom(null);
   }
 
@@ -145,6 +150,7 @@ function workbench(file, columns, page) {
       await show(answer, asked, choice.value);
     } catch (error) {
       if (signal.aborted) return;
+      if (form.makeRoom(error.message)) return filter();
       result.hidden = true;
       fill(trouble, problem(error, form.pointTo(error.message)));
     }
@@ -180,7 +186,7 @@ export function file({ root, signal: page }) {
       }
       fill(bench, workbench(chosen, { rows, count }, signal));
     } catch (error) {
-      if (!signal.aborted) fill(bench, problem(error));
+      if (!signal.aborted) fill(bench, problem({ message: error.message.replace(/^The body/, "The file") }));
     }
   }
 

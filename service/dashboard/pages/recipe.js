@@ -13,6 +13,9 @@ const UNITS = [["1s", "Second"], ["1m", "Minute"], ["1h", "Hour"], ["1d", "Day"]
 const SEASONS = [["", "Nothing"], ["1d", "Every day"], ["7d", "Every week"], ["365.25d", "Every year"]];
 const ANGLES = { lat: ["Latitude", /^lat(itude)?$/i], lon: ["Longitude", /^(lon|lng|long|longitude)$/i] };
 const DEVICE = /(^|[ _.-])(id|device|sensor|entity|session|station|node|host|site|room|name|tag)$/i;
+const TIME_OF_DAY = /^\d\d?:\d\d/;
+// No heading is only a tab.
+const NO_TIME = "\t";
 const MOST_GROUPS = 2000;
 // The service's messages name these parameters when a file leaves one of them open.
 const READING = {
@@ -25,8 +28,17 @@ const READING = {
 
 const isLabel = (column) => column.holds === "text" || /^\d+$/.test(column.first);
 const holdsDates = (column) => column.holds === "dates" || isDate(Number(column.first));
+// The answer keeps a file's other columns, so one that is in the way gets another heading.
+const movedAside = (column) => `${column.heading}:${column.name.replaceAll(":", " ")} in file`;
 const group = (title, ...children) => el("fieldset", {}, el("legend", {}, title), children);
 const muted = (text) => el("span", { class: "muted" }, text);
+
+/** What the axis is called, and the unit of time if that is no second, for times that are no dates. */
+function wording([column], precision) {
+  if (!column) return { axis: "Row", per: "row" };
+  if (precision || column.has_unit) return { axis: "Seconds" };
+  return { axis: column.heading, per: column.is_time || column.name !== column.heading ? undefined : `unit of “${column.heading}”` };
+}
 
 /** Takes the answer of `/v1/columns`. `read()` gives the request, or throws what is missing. */
 export function recipe({ rows: columns, count }, onchange) {
@@ -38,10 +50,14 @@ export function recipe({ rows: columns, count }, onchange) {
   // Rows of several devices, run as one, would give nonsense.
   const device = groupings.find((own) => DEVICE.test(own.name));
   const readings = numbers.filter((own) => own !== guessed && own !== device);
-  const first = readings.find((own) => !own.rises) ?? readings[0];
+  // A column of one or two values is a setting or a flag.
+  const first = readings.find((own) => !own.rises && own.distinct > 2) ?? readings.find((own) => own.distinct > 2) ?? readings[0];
   const angles = Object.values(ANGLES).map(([, pattern]) => numbers.find((own) => pattern.test(own.name)));
 
-  const automatic = ["", found.length ? found.map((own) => own.heading).join(" and ") : "None: rows are evenly spaced"];
+  const automatic = found.length ? [["", found.map((own) => own.heading).join(" and ")]] : [];
+  // Any column of dates would still be found under another heading, but times of day alone are no dates.
+  const none = columns.some((own) => own.holds === "dates" && !TIME_OF_DAY.test(own.first)) ? [] : [[NO_TIME, "None: rows are evenly spaced"]];
+  const clashing = new Set();
   const times = columns.filter((own) => own.holds !== "nothing" && (!own.is_time || found.length > 1)).map((own) => [own.heading, own.heading]);
   const boxes = numbers.map((own) => check(own.heading, { name: "channel", value: own.name, checked: own === first }));
   const kind = angles.every(Boolean) ? "gps" : "level";
@@ -54,11 +70,11 @@ export function recipe({ rows: columns, count }, onchange) {
   };
   const reading = el("details", {}, el("summary", {}, "How the file is read"),
     div("stack", Object.entries(READING).map(([name, [title, options]]) => field(title, select({ name }, options)))));
-  const node = el("form", { class: "card", onchange, onsubmit: (event) => event.preventDefault() }, div("stack",
+  const node = el("form", { class: "card", onchange: changed, onsubmit: (event) => event.preventDefault() }, div("stack",
     group("The signal", PRESETS.map(([value, title, meaning]) => check([title, " ", muted(meaning)], { type: "radio", name: "kind", value, checked: value === kind }))),
     parts.channels,
     parts.angles,
-    field("Time column", select({ name: "time" }, [automatic, ...times], guessed?.heading)),
+    field("Time column", select({ name: "time" }, [...automatic, ...none, ...times], guessed?.heading)),
     groupings.length > 0 && field("Filter apart by", select({ name: "by" }, [["", "Nothing: it is one series"], ...groupings.map((own) => [own.heading, own.heading])], device?.heading)),
     parts.unit,
     parts.season,
@@ -68,17 +84,19 @@ export function recipe({ rows: columns, count }, onchange) {
 
   function read() {
     const values = new FormData(node);
-    const [model, time] = [{ kind: values.get("kind") }, values.get("time")];
+    const untimed = values.get("time") === NO_TIME;
+    const [model, time] = [{ kind: values.get("kind") }, untimed ? "" : values.get("time")];
     const gps = model.kind === "gps";
-    const timing = time ? columns.filter((own) => own.heading === time) : found;
-    const query = { time, ...Object.fromEntries(Object.keys(READING).map((name) => [name, values.get(name)])) };
+    const timing = untimed ? [] : time ? columns.filter((own) => own.heading === time) : found;
+    const rename = [...clashing, ...(untimed ? found : [])].map(movedAside);
+    const query = { time, rename, ...Object.fromEntries(Object.keys(READING).map((name) => [name, values.get(name)])) };
     [parts.channels.hidden, parts.angles.hidden] = [gps, !gps];
     parts.unit.hidden = parts.season.hidden = gps || !timing.some(holdsDates);
     const by = groupings.find((own) => own.heading === values.get("by"));
     if (gps) {
       if (values.get("lat") === values.get("lon")) throw new Refusal("Choose one column for the latitude, and another for the longitude.");
       model.channels = ["lat", "lon"];
-      query.rename = model.channels.filter((name) => values.get(name) !== name).map((name) => `${values.get(name)}:${name}`);
+      rename.push(...model.channels.filter((name) => values.get(name) !== name).map((name) => `${values.get(name)}:${name}`));
     } else {
       model.channels = values.getAll("channel");
       if (!model.channels.length) throw new Refusal("Tick a column to filter.");
@@ -89,7 +107,7 @@ export function recipe({ rows: columns, count }, onchange) {
     if (!parts.season.hidden && values.get("season")) model.seasons = [{ period: values.get("season") }];
     // A session takes several rows with no time only if its model says how far apart they are.
     if (!timing.length) model.step = "1s";
-    return { model, query, by, smoothed: values.has("smoothed"), axis: timing[0]?.heading ?? "Row" };
+    return { model, query, by, smoothed: values.has("smoothed"), ...wording(timing, query.precision) };
   }
 
   /** A button for each control that a message names as a parameter. */
@@ -101,5 +119,18 @@ export function recipe({ rows: columns, count }, onchange) {
       }));
   }
 
-  return { node, read, pointTo };
+  /** Whether a message names new columns whose headings the answer needs, which `read` then moves aside. */
+  function makeRoom(message) {
+    const named = message.startsWith("There would be two columns") ? columns.filter((own) => message.includes(`'${own.heading}'`)) : [];
+    const fresh = named.filter((own) => !clashing.has(own) && !new FormData(node).getAll("channel").includes(own.name));
+    fresh.forEach((own) => clashing.add(own));
+    return fresh.length > 0;
+  }
+
+  function changed() {
+    clashing.clear();
+    onchange();
+  }
+
+  return { node, read, pointTo, makeRoom };
 }

@@ -5,7 +5,7 @@ import { clock } from "../clock.js";
 import { badge, button, check, copyable, div, el, empty, fill, findings, folded, json, link, note, problem, refill, write } from "../dom.js";
 import { age, counted, isDate, seconds, whole } from "../format.js";
 import { every, pause, refresher, whileVisible } from "../pace.js";
-import { POINTS, inSeconds, noiseCard, runCharts, stateTiles } from "../run.js";
+import { POINTS, inSeconds, isDiscrete, noiseCard, runCharts, stateTiles } from "../run.js";
 
 const RECENT = 300;
 const LONG = 200_000;
@@ -15,11 +15,6 @@ const PATIENCE = 400;
 const LOCAL = "estimand-local-time";
 // A Unix time as a double is only so exact, in seconds.
 const SLACK = 1e-6;
-
-function isDiscrete(model) {
-  if (model.kind === "switching") return isDiscrete(Object.values(model.modes)[0]);
-  return model.kind === "regression" ? !model.time_unit : "transition" in model;
-}
 
 const smooths = (model) => model.kind !== "switching" && model.method !== "particle";
 
