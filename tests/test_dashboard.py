@@ -19,6 +19,7 @@ from tests.server import ROOT, serving
 
 MARKUP = "<img src=x onerror=alert(1)>"
 NOISE = np.random.default_rng(0).normal(size=5000)
+DIRECT = os.environ | {"no_proxy": "*"}
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,45 @@ def test_the_chart_moves_when_a_reading_is_posted(tab, service):
     expect(page.get_by_text("This session has been deleted")).to_be_visible()
 
 
+def test_nothing_is_drawn_across_an_outage(tab, service):
+    name, times = "constructor", np.r_[0:20, 500:520]
+    model = {"kind": "level", "channels": [name, "y"], "range": {"y": [-9, 9]}}
+    readings = {name: NOISE[:40] + 50 * (times == 510), "y": NOISE[40:80]}
+    create(service, model, table(t=times, **readings), session("outage"))
+    tab.visit("sessions", "outage")
+    assert tab.trace(name, "Outliers")["x"] == [510]
+    assert tab.trace(name, "Estimate")["y"].index(None) == 20
+    assert tab.trace(name, "95&#37; band")["x"].count(None) == 2
+
+
+def test_a_page_that_is_in_use_keeps_its_place_and_catches_up(tab, service):
+    model = {"kind": "level", "channels": ["y"]}
+    create(service, model, timed(NOISE[:20].tolist()), path := session("busy"))
+    page = tab.visit("sessions", "busy")
+    page.get_by_label("Smoothed").check()
+    page.get_by_text("To paste into a model").press("Enter")
+    page.keyboard.press("Tab")
+    post(service, timed(NOISE[20:60].tolist(), start=20), path)
+    noise = ok(service.get(path))["learned"]["measurement_std"]["y"]
+    expect(page.locator("details[open] pre")).to_contain_text(str(noise))
+    expect(page.locator("details[open] button")).to_be_focused()
+
+    command = page.locator("pre", has_text="curl").first.text_content()
+    page.locator(".nsewdrag").hover()
+    page.mouse.down()
+    subprocess.check_output(["sh", "-c", command], env=DIRECT)
+    expect(page.get_by_text("61 rows", exact=True)).to_be_visible()
+    page.mouse.up()
+    assert tab.trace("y", "Estimate", "own.x.length > 60")["x"][-1] == 60
+
+    modes = {"modes": {"a": LEVEL, "b": LEVEL}, "transition": [[0.9, 0.1], [0.1, 0.9]]}
+    ok(service.put(f"{path}?replace=true", json={"kind": "switching", **modes}))
+    tab.trace("Probabilities", "a")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    # It may have asked the new model to smooth, before it knew of it.
+    tab.complaints = [own for own in tab.complaints if "status of 422" not in own]
+
+
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
 def test_a_long_history_is_thinned_and_zooming_fetches_every_row(browser, service, zone):
     start, values = 1_780_000_000, NOISE + 40 * (np.arange(5000) == 1234)
@@ -103,8 +143,7 @@ def test_dropping_the_nile_gives_its_plot_file_command_and_session(tab, service,
         page.get_by_role("button", name="Download CSV").click()
     assert pl.read_csv(saving.value.path())["volume"].to_list() == drawn["y"]
     command = page.locator("pre", has_text="curl").inner_text()
-    direct = os.environ | {"no_proxy": "*"}
-    printed = subprocess.check_output(["sh", "-c", command], cwd=public_data, env=direct)
+    printed = subprocess.check_output(["sh", "-c", command], cwd=public_data, env=DIRECT)
     assert printed == saving.value.path().read_bytes()
 
     page.get_by_role("button", name="Keep as a session").click()
@@ -133,6 +172,19 @@ def test_a_saved_file_of_several_devices_is_settled_and_kept_apart(tab, service)
     assert tab.trace("temp", "Estimate", "own.y[0] < 15")["x"][-1].startswith("2026-02-02T23:00")
     page.get_by_role("button", name="Keep as sessions").click()
     expect(page.locator("tbody a")).to_have_text(["rooms:cellar", "rooms:hall"])
+    tab.was_refused(422)
+
+
+def test_a_file_s_times_keep_their_meaning_and_its_headings_make_room(tab):
+    page, rows = tab.visit("file"), list(enumerate(NOISE[:20]))
+    tab.drop("a.csv", "Time (min),outlier,y\n" + "".join(f"{k},0,{y}\n" for k, y in rows))
+    assert tab.trace("y", "Estimate")["x"][1] == 60
+    expect(page.locator(".xtitle")).to_have_text("Seconds")
+    tab.drop("b.csv", "time,z\n" + "".join(f"10:{k:02}:00,{y}\n" for k, y in rows))
+    expect(page.get_by_role("alert")).to_contain_text("is not a time")
+    page.get_by_label("Time column").select_option(label="None: rows are evenly spaced")
+    page.get_by_label("Trend").check()
+    expect(page.locator(".tiles")).to_contain_text("z_rate, per row")
     tab.was_refused(422)
 
 
@@ -233,6 +285,14 @@ def test_a_fit_shows_its_data_curve_residuals_and_scores(tab, service):
     assert tab.trace("Residuals", "")["y"] == pytest.approx(y - parabola(x))
     assert tab.trace("Score by degree", "Chosen")["x"] == [2]
     expect(page.get_by_text("3 candidates, best first. A lower score")).to_be_visible()
+
+    data = table(x=x, y=1000 + NOISE[:40] / 500, y_std=np.full(40, 0.001))
+    spec = {"kind": "linear", "target": "y", "inputs": ["x"], "data": data}
+    answer = ok(service.put("/v1/fits/known", json=spec), 201)
+    tab.visit("fits", "known")
+    low, high = answer["interval"]["intercept"]
+    expect(page.get_by_role("row", name="intercept")).to_contain_text(f"{low:.5f} to {high:.5f}")
+    expect(page.locator(".tiles")).to_contain_text(f"errors given{answer['residual_std']:.3g}")
 
 
 def test_a_classifier_shows_its_confusion_and_calibration(tab, service):
