@@ -34,6 +34,7 @@ from estimators.gaussian.rows import (
     dot,
     largest,
     magnitude,
+    outer_sums,
 )
 from estimators.gaussian.transition import Dynamics, Transition
 from estimators.lanes import LANES, load, store, zeros
@@ -303,25 +304,12 @@ def _apply_gain(
 
 
 @inline
-def multiply_out(cov: Floats, belief: Belief, scratch: Scratch, n: int) -> None:
+def multiply_out(cov: Floats, belief: Belief, n: int) -> None:
     """The covariance, as padded rows."""
     U, d = belief.factor
-    for k in range(n):
-        for c in range(0, k + 1, LANES):
-            store(scratch.stack, (k, c), load(U, (k, c)) * d[k])
-    # Four rows at a time share their loads. Where n runs out, the last row is done again.
-    for i in range(0, n, 4):
-        j, p, q = min(i + 1, n - 1), min(i + 2, n - 1), min(i + 3, n - 1)
+    for q in range(n - 1, -1, -4):
         for c in range(0, n, LANES):
-            first, second, third, fourth = zeros(), zeros(), zeros(), zeros()
-            for k in range(max(i, c), n):
-                weighted = load(scratch.stack, (k, c))
-                first, second = first + weighted * U[k, i], second + weighted * U[k, j]
-                third, fourth = third + weighted * U[k, p], fourth + weighted * U[k, q]
-            store(cov, (i, c), first)
-            store(cov, (j, c), second)
-            store(cov, (p, c), third)
-            store(cov, (q, c), fourth)
+            outer_sums(cov, q, c, U, d, max(q - 3, c), n)
 
 
 @inline

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from estimators.arrays import Floats
-from estimators.compiled import allocator, kernel
+from estimators.compiled import allocator, inline, kernel
 from estimators.gaussian.factor import Factor
 from estimators.gaussian.rows import Arena, matrix, subtract_cleanly
 
@@ -26,10 +26,23 @@ def decorrelate(evidence: Evidence, count: int, noise: Factor, n: int) -> None:
 
     The readings U⁻¹y have variances D and the same likelihood.
     """
+    decorrelate_sensors(evidence, count, noise, n)
+    decorrelate_values(evidence.values, count, noise)
+
+
+@inline
+def decorrelate_sensors(evidence: Evidence, count: int, noise: Factor, n: int) -> None:
     for j in range(count - 1, -1, -1):
         evidence.variances[j] = noise.weights[j]
         for i in range(j):
             share = noise.directions[j, i]
             if share != 0:
                 subtract_cleanly(evidence.sensors[i], evidence.sensors[j], share, n)
-                evidence.values[i] -= share * evidence.values[j]
+
+
+@inline
+def decorrelate_values(values: Floats, count: int, noise: Factor) -> None:
+    for j in range(count - 1, 0, -1):
+        value = values[j]
+        for i in range(j):
+            values[i] -= noise.directions[j, i] * value

@@ -10,13 +10,24 @@ import math
 from typing import NamedTuple
 
 from estimators.arrays import Floats
-from estimators.compiled import allocator, apart, inline
-from estimators.gaussian.rows import ROUNDING, Arena, blend, clear, copy, matrix
-from estimators.lanes import LANES, load, store, zeros
+from estimators.compiled import allocator, apart, inline, kernel
+from estimators.gaussian.rows import (
+    ROUNDING,
+    Arena,
+    clear,
+    copy,
+    matrix,
+    multiply,
+    outer_sums,
+    padded,
+)
+from estimators.lanes import LANES, if_below, load, places, store, zeros
 
 # A smaller variance counts as zero, since its reciprocal would overflow.
 TINY = 1e-290
 EPSILON = 2.0**-52
+# A sum of n terms may be this many times n as large as the pivot that is left of it.
+LOSS = 8.0
 
 
 class Factor(NamedTuple):
@@ -58,6 +69,75 @@ def push_triangular(scratch: Scratch, at: int, factor: Factor, n: int) -> None:
 
 
 @inline
+def _take_out(T: Floats, direction: Floats, j: int, active: int) -> None:
+    """Subtract from each stacked direction what leaves a zero at place j."""
+    # Place j says how much, so its lanes go last.
+    for c in range(0, j + 1, LANES):
+        u = load(direction, c)
+        for k in range(active):
+            store(T, (k, c), load(T, (k, c)) - u * T[k, j])
+
+
+@inline
+def _condition(out: Factor, j: int, pending: int, scratch: Scratch) -> float:
+    """Take the pending directions out of row j of the sums, and say how much may have cancelled.
+
+    That is the square of this place's term in LINPACK's estimate of the condition number (Cline,
+    Moler, Stewart and Wilkinson, 1979), to be compared with the pivot.
+    """
+    (U, d), probe, lean = out, scratch.second, 0.0
+    for i in range(j + 1, pending):
+        lean -= U[i, j] * probe[i]
+    probe[j] = lean + math.copysign(math.sqrt(U[j, j]), lean)
+    for c in range(0, j + 1, LANES):
+        sums = load(U, (j, c))
+        # The newest goes last, since the others need not wait for it.
+        for i in range(pending - 1, j, -1):
+            sums = sums - load(U, (i, c)) * (U[i, j] * d[i])
+        store(U, (j, c), if_below(places(), float(j + 1 - c), sums, 0.0))
+    return float(probe[j] * probe[j])
+
+
+@inline
+def _settle(out: Factor, j: int, scratch: Scratch, floored: bool, n: int) -> None:
+    """Turn row j of the sums into a direction and its weight."""
+    (U, d), pivot = out, out.directions[j, j]
+    if pivot <= TINY or (floored and pivot <= scratch.floor[j]):
+        clear(U[j], n)
+        U[j, j], d[j] = 1.0, 0.0
+        return
+    d[j] = pivot
+    for c in range(0, j + 1, LANES):
+        store(U, (j, c), load(U, (j, c)) / pivot)
+
+
+@kernel
+def _reduce_lazily(
+    out: Factor, scratch: Scratch, dense: int, count: int, n: int, floored: bool
+) -> None:
+    """Taking each new direction out of a wide stack is most of the work, and only guards against
+    cancellation. So directions stay *pending*, and come out of the sums as in Cholesky's method,
+    for as long as that loses no more than the sums' own rounding.
+    """
+    T, U, pending, summed = scratch.stack, out.directions, n, n
+    for j in range(n - 1, -1, -1):
+        while True:
+            if j < summed:
+                summed = max(j - 3, 0)
+                for c in range(0, j + 1, LANES):
+                    outer_sums(U, j, c, T, scratch.weights, 0, min(count, dense + n - summed))
+            if _condition(out, j, pending, scratch) <= LOSS * n * U[j, j] or pending == j + 1:
+                break
+            for i in range(pending - 1, j, -1):
+                _take_out(T, U[i], i, min(count, dense + n - i))
+            pending = summed = j + 1
+        # Sums made together with a later row's may reach past this one's lanes.
+        for c in range(padded(j + 1), min(j + 4, n), LANES):
+            store(U, (j, c), zeros())
+        _settle(out, j, scratch, floored, n)
+
+
+@inline
 def triangularize(
     out: Factor, scratch: Scratch, dense: int, count: int, n: int, floored: bool
 ) -> None:
@@ -66,30 +146,18 @@ def triangularize(
     Directions after the first `dense` come from `push_triangular`, and join in as their last
     entry is reached. If `floored`, a pivot at or under `scratch.floor` is zero.
     """
-    T, w, column, weighted = scratch.stack, scratch.weights, scratch.first, scratch.second
-    U, d = out
+    if n > LANES:
+        _reduce_lazily(out, scratch, dense, count, n, bool(floored))
+        return
+    T, U = scratch.stack, out.directions
     for j in range(n - 1, -1, -1):
-        active = min(count, dense + n - j)
+        active, sums = min(count, dense + n - j), zeros()
         for k in range(active):
-            column[k] = T[k, j]
-            weighted[k] = T[k, j] * w[k]
-        for c in range(0, j + 1, LANES):
-            store(U, (j, c), blend(weighted, T, 0, active, c))
-        pivot = U[j, j]
-        if pivot <= TINY or (floored and pivot <= scratch.floor[j]):
-            d[j] = 0.0
-            clear(U[j], n)
-            U[j, j] = 1.0
-            for k in range(active):
-                T[k, j] = 0.0
-            continue
-        d[j] = pivot
-        for c in range(0, j + 1, LANES):
-            u = load(U, (j, c)) / pivot
-            store(U, (j, c), u)
-            if j > 0:
-                for k in range(active):
-                    store(T, (k, c), load(T, (k, c)) - u * column[k])
+            sums = sums + load(T, (k, 0)) * (T[k, j] * scratch.weights[k])
+        store(U, (j, 0), sums)
+        _settle(out, j & LANES - 1, scratch, floored, n)
+        if j > 0:
+            _take_out(T, U[j], j & LANES - 1, active)
 
 
 @inline
@@ -154,9 +222,7 @@ triangularize_singular, triangularize_stack = apart(_reduce_singular), apart(red
 @inline
 def transform(out: Floats, directions: Floats, transposed: Floats, n: int, m: int) -> None:
     """Map triangular directions through an m-by-n matrix, given as its transpose."""
-    for k in range(n):
-        for c in range(0, m, LANES):
-            store(out, (k, c), blend(directions[k], transposed, 0, k + 1, c))
+    multiply(out, directions, transposed, n, m, True)
 
 
 @inline

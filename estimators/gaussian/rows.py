@@ -6,7 +6,17 @@ import numpy as np
 
 from estimators.arrays import Floats, Ints
 from estimators.compiled import allocator, inline
-from estimators.lanes import LANES, Lanes, load, store, store_first, total, zeros
+from estimators.lanes import (
+    LANES,
+    Lanes,
+    absolute,
+    if_below,
+    load,
+    store,
+    store_first,
+    total,
+    zeros,
+)
 
 # A result this small beside the terms that made it is rounding error, and stands for zero.
 ROUNDING = 1e-12
@@ -67,10 +77,38 @@ def combine(out: Floats, factors: Floats, source: Floats, count: int, n: int) ->
 
 
 @inline
-def multiply(out: Floats, left: Floats, right: Floats, rows: int, n: int) -> None:
-    """out = left·right, for the first `rows` rows and a square `right`."""
-    for k in range(rows):
-        combine(out[k], left[k], right, n, n)
+def multiply(out: Floats, left: Floats, right: Floats, n: int, m: int, triangular: bool) -> None:
+    """out = left·right, for an n-by-n `left` and an n-by-m `right`."""
+    # Four rows at a time share their loads. Where they run out, the first is done again.
+    for q in range(n - 1, -1, -4):
+        i, j, p = max(q - 3, 0), max(q - 2, 0), max(q - 1, 0)
+        for c in range(0, m, LANES):
+            first, second, third, fourth = zeros(), zeros(), zeros(), zeros()
+            for k in range(q + 1 if triangular else n):
+                row = load(right, (k, c))
+                first, second = first + row * left[i, k], second + row * left[j, k]
+                third, fourth = third + row * left[p, k], fourth + row * left[q, k]
+            store(out, (i, c), first)
+            store(out, (j, c), second)
+            store(out, (p, c), third)
+            store(out, (q, c), fourth)
+
+
+@inline
+def outer_sums(
+    out: Floats, q: int, c: int, rows: Floats, weights: Floats, start: int, stop: int
+) -> None:
+    """Of Σ weights[k]·rows[k]·rows[k]ᵀ, set the four rows up to q, in the lanes from column c."""
+    i, j, p = max(q - 3, 0), max(q - 2, 0), max(q - 1, 0)
+    first, second, third, fourth = zeros(), zeros(), zeros(), zeros()
+    for k in range(start, stop):
+        weighted = load(rows, (k, c)) * weights[k]
+        first, second = first + weighted * rows[k, i], second + weighted * rows[k, j]
+        third, fourth = third + weighted * rows[k, p], fourth + weighted * rows[k, q]
+    store(out, (i, c), first)
+    store(out, (j, c), second)
+    store(out, (p, c), third)
+    store(out, (q, c), fourth)
 
 
 @inline
@@ -144,7 +182,13 @@ def beyond_rounding(value: float, size: float) -> float:
 
 
 @inline
+def cleaned(values: Lanes, sizes: Lanes) -> Lanes:
+    """`beyond_rounding`, in each lane."""
+    return if_below(absolute(values), absolute(sizes) * ROUNDING, 0.0, values)
+
+
+@inline
 def subtract_cleanly(out: Floats, source: Floats, factor: float, n: int) -> None:
     """out −= factor·source, leaving an exact zero wherever the two cancel."""
-    for i in range(n):
-        out[i] = beyond_rounding(out[i] - factor * source[i], abs(out[i]))
+    for c in range(0, n, LANES):
+        store(out, c, cleaned(load(out, c) - load(source, c) * factor, load(out, c)))

@@ -79,6 +79,15 @@ def transition_in(room: Floats, n: int) -> Transition:
     )
 
 
+@inline
+def copy_transition(out: Transition, source: Transition, n: int) -> None:
+    copy_rows(out.matrix, source.matrix, n, n)
+    copy_rows(out.control, source.control, len(out.control), n)
+    copy_rows(out.noise.directions, source.noise.directions, n, n)
+    copy(out.noise.weights, source.noise.weights, n)
+    copy(out.excess, source.excess, n)
+
+
 @allocator
 def _new_transition(arena: Arena, n: int, inputs: int) -> Transition:
     room = matrix(arena, n + inputs + 1, n)
@@ -184,7 +193,7 @@ def extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n
         combine(spare[n], out.control[j], then.matrix, n, n)
         add(spare[n], then.control[j], 1.0, n)
         copy(out.control[j], spare[n], n)
-    multiply(spare, out.matrix, then.matrix, n, n)
+    multiply(spare, out.matrix, then.matrix, n, n, False)
     # A slow mode beside a fast one stays near 1 through many doublings, each of which would
     # double its rounding error.
     for i in range(n):

@@ -9,6 +9,7 @@ import numpy as np
 from estimators.arrays import Floats
 from estimators.decisions.distributions import Normal, Part
 from estimators.filters.kalman import passes, portable
+from estimators.filters.kalman.backward import nothing_later
 from estimators.filters.kalman.outliers import BLUR, DOUBT, MOVE, RUN, STRAIN
 from estimators.filters.kalman.setup import Setup, moments_of
 from estimators.filters.linear_model import LinearModel
@@ -77,8 +78,7 @@ class KalmanFilter(ABC):
     def smooth(
         self, carry: Carry, block: Block, later: Floats | None, record: Record
     ) -> tuple[Floats, Trace]:
-        parts, n, width = self._model.generator.shape
-        earlier = np.zeros((parts, n + 1, width + 2)) if later is None else later.copy()
+        earlier = nothing_later(*self._model.generator.shape) if later is None else later.copy()
         return earlier, self._pass(carry, block, earlier, record)[1]
 
     def describe(self, carry: Carry) -> Estimate:

@@ -16,6 +16,7 @@ from estimators.filters.kalman.layout import (
     QUANTITY,
     Model,
     Work,
+    cross,
     dynamics_of,
     sensors_of,
 )
@@ -53,7 +54,7 @@ from estimators.gaussian.factor import (
     same_to_rounding,
 )
 from estimators.gaussian.rows import add, clear, combine
-from estimators.gaussian.transition import Dynamics, span_gap
+from estimators.gaussian.transition import Dynamics
 
 VAST = 1e250
 
@@ -104,11 +105,13 @@ def filter_part(
     evidence, scratch, by_channel = work.evidence, work.scratch, work.by_channel
     spanned, steady, kin = 0.0, False, sensors.traits[QUANTITY]
     set_margin(memory, work, n)
+    for place in range(len(work.gaps)):
+        work.gaps[place] = 0.0
     for t in range(len(block.times)):
         gap, time = _gap(model, block, before, block.times[t]), float(block.times[t])
         repeat = take(sensors, block, t, work, n, m) and steady and gap == spanned
         if gap > 0 and gap != spanned:
-            span_gap(work.stepper, dynamics, gap, scratch, n)
+            cross(gap, dynamics, work, n)
             spanned = gap
         if len(held) and block.times[t] != before:
             _drive(work.drift, held, block, t, dynamics, step.control, n)

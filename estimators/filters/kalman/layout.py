@@ -15,7 +15,15 @@ from estimators.gaussian.belief import HEAD, Belief, blank_unknown, multiply_out
 from estimators.gaussian.evidence import Evidence, new_evidence
 from estimators.gaussian.factor import Factor, Scratch, new_factor, new_scratch, variances
 from estimators.gaussian.rows import copy_out, matrix, new_arena, padded
-from estimators.gaussian.transition import NODES, Dynamics, Stepper, new_stepper
+from estimators.gaussian.transition import (
+    NODES,
+    Dynamics,
+    Stepper,
+    copy_transition,
+    new_stepper,
+    span_gap,
+    transition_in,
+)
 
 # Rows of `Work.by_channel`: the predicted reading, its variance without sensor noise, and the
 # sensor's variance in the newest row (−1 if it gave nothing).
@@ -31,6 +39,8 @@ STD, QUANTITY, SHARE = 0, 1, 2
 # Then by state, how it is made vague when moves repeat: as a rate, as a season, or not at all.
 RELEASE = 3
 BY_GAP, BY_LEVEL, KEPT = 0, 1, 2
+
+_MOST_CROSSED, _CROSSED_NUMBERS = 509, 2**18
 
 
 class Model(NamedTuple):
@@ -85,26 +95,35 @@ class Work(NamedTuple):
     evidence: Evidence
     noise: Factor
     scratch: Scratch
+    # Transitions that have been worked out, each in the place that its gap picks; or none.
+    crossed: Floats
+    gaps: Floats
 
 
 class Journal(NamedTuple):
     """What the forward pass leaves for the backward pass, by row. It has no rows when filtering."""
 
-    states: Floats
-    gaps: Floats  # infinite where the belief was forgotten
+    alike: Ints  # the first of the rows just before it that had the same gains, or else itself
+    means: Floats
     drifts: Floats
-    kicks: Floats
-    doubts: Floats
-    readings: Floats  # those that were used: each a sensor row, then its value and variance
+    values: Floats  # of the readings that were used
     used: Ints
     spent: Ints  # how many of them resolved an unknown direction
+    # These are written only for a row that is the first of its like.
+    states: Floats
+    gaps: Floats  # infinite where the belief was forgotten
+    kicks: Floats
+    doubts: Floats
+    sensors: Floats  # each a sensor row, then its variance
     steps: Floats  # each row's transition, or no rows if the gaps say what those are
 
 
 @allocator
-def new_work(model: Model, more: int) -> Work:
-    """With room for `more` directions of noise than the model has."""
+def new_work(model: Model, more: int, rows: int = 0) -> Work:
+    """With room for `more` directions of noise than the model has, and for the gaps of `rows`."""
     n, m = model.generator.shape[1], model.channels.shape[1]
+    height = 2 * n + 2 + model.control.shape[1]
+    places = min(rows // 8, _MOST_CROSSED, _CROSSED_NUMBERS // (height * padded(n)))
     stacked = max(6 * n + more, NODES * (model.noise.shape[1] + more), m + more)
     arena = new_arena(2 * stacked + 16 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
     return Work(
@@ -122,20 +141,25 @@ def new_work(model: Model, more: int) -> Work:
         new_evidence(arena, n + m, n),
         new_factor(arena, max(n, m)),
         new_scratch(arena, stacked, max(n, m)),
+        np.empty((places, height, padded(n))),
+        np.zeros(places),
     )
 
 
 @allocator
 def new_journal(rows: int, n: int, m: int, steps: int) -> Journal:
     return Journal(
+        np.zeros(rows, np.int64),
+        np.empty((rows, padded(n))),
+        np.empty((rows, padded(n))),
+        np.empty((rows, m)),
+        np.zeros(rows, np.int64),
+        np.zeros(rows, np.int64),
         np.empty((rows, HEAD + 2 * n, padded(n))),
         np.zeros(rows),
         np.empty((rows, padded(n))),
         np.empty((rows, padded(n))),
-        np.empty((rows, padded(n))),
-        np.empty((rows, m, padded(n) + 2)),
-        np.zeros(rows, np.int64),
-        np.zeros(rows, np.int64),
+        np.empty((rows, m, padded(n) + 1)),
         np.zeros((steps, 2 * n + 2, padded(n))),
     )
 
@@ -153,6 +177,23 @@ def dynamics_of(model: Model, part: int) -> Dynamics:
         model.discrete,
         model.singular,
     )
+
+
+@inline
+def cross(gap: float, dynamics: Dynamics, work: Work, n: int) -> None:
+    """Set the current transition. A clock's ticks make few different gaps, so they are kept."""
+    current, place = work.stepper.current, -1
+    if len(work.gaps):
+        # Fibonacci hashing (Knuth, The Art of Computer Programming, §6.4).
+        mixed = np.float64(gap).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+        place = np.int64(mixed) * len(work.gaps) >> 32
+        if work.gaps[place] == gap:
+            copy_transition(current, transition_in(work.crossed[place], n), n)
+            return
+    span_gap(work.stepper, dynamics, gap, work.scratch, n)
+    if place >= 0:
+        copy_transition(transition_in(work.crossed[place], n), current, n)
+        work.gaps[place] = gap
 
 
 @inline
@@ -194,7 +235,7 @@ def record(belief: Belief, trace: Trace, t: int, at: int, repeat: bool, work: Wo
         blank_unknown(trace.std[t], at, belief, n)
     if len(trace.cov):
         if not repeat:
-            multiply_out(work.summary, belief, work.scratch, n)
+            multiply_out(work.summary, belief, n)
             for i in range(n):
                 work.summary[i, i] += work.margin[i]
         for i in range(n):

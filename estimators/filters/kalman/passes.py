@@ -64,7 +64,7 @@ def run(
     (parts, n, _), m = model.generator.shape, model.channels.shape[1]
     states, memories, held = opened(numbers, parts, n, m)
     out = trace, new_journal(len(block.times) if len(later) else 0, n, m, 0), scores
-    work = new_work(model, 0)
+    work = new_work(model, 0, len(block.times))
     return run_parts(model, marks, states, memories, held, held.copy(), block, out, later, work)
 
 
@@ -83,7 +83,7 @@ def run_parts(
 ) -> int:
     (parts, n, _), (trace, journal, _) = model.generator.shape, out
     # Bare literals would make Numba compile every callee again.
-    one, two = np.int64(1).item(), np.int64(2).item()
+    one, two, three = np.int64(1).item(), np.int64(2).item(), np.int64(3).item()
     for part in range(parts):
         copy_rows(work.state, states[part], HEAD + 2 * n, n)
         clear(work.drift, n)
@@ -95,6 +95,8 @@ def run_parts(
             failed = filter_part(model, part, time, held, memory, block, out, work, one, one)
         elif n == 2 and m == 1:
             failed = filter_part(model, part, time, held, memory, block, out, work, two, one)
+        elif n == 3 and m == 1:
+            failed = filter_part(model, part, time, held, memory, block, out, work, three, one)
         else:
             failed = filter_part(model, part, time, held, memory, block, out, work, n, m)
         if failed >= 0:
@@ -129,7 +131,7 @@ def describe_parts(
         belief, at = belief_in(states[part], n), part * n
         copy_out(mean, at, belief.mean, n)
         blank_unknown(mean, at, belief, n)
-        multiply_out(scratch.stack[n:], belief, scratch, n)
+        multiply_out(scratch.stack[n:], belief, n)
         for i in range(n):
             for j in range(i + 1):
                 cov[at + i, at + j] = cov[at + j, at + i] = scratch.stack[n + i, j]

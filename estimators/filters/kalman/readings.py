@@ -142,9 +142,10 @@ def assimilate(
             scores[part, t, channel, 0] = e * math.sqrt(precision)
             scores[part, t, channel, 1] = normalizer
         if len(journal.gaps):
-            reading = journal.readings[t, journal.used[t]]
-            copy(reading, h, n)
-            reading[-2], reading[-1] = y, r
+            journal.values[t, journal.used[t]] = y
+            if not repeat:
+                copy(journal.sensors[t, journal.used[t]], h, n)
+                journal.sensors[t, journal.used[t], -1] = r
             journal.used[t] += 1
             journal.spent[t] += spent
     return all_useful
@@ -165,13 +166,16 @@ def keep(
 ) -> None:
     """Write row t's belief into the journal if there is one, and otherwise into the trace."""
     trace, journal, _ = outputs
-    if len(journal.gaps):
+    if not len(journal.gaps):
+        record(belief, trace, t, part * n, repeat, work, n)
+        return
+    journal.alike[t] = journal.alike[t - 1] if repeat else t
+    copy(journal.means[t], belief.mean, n)
+    copy(journal.drifts[t], work.drift, n)
+    if not repeat:
         copy_rows(journal.states[t], work.state, HEAD + n + rank(belief), n)
-        copy(journal.drifts[t], work.drift, n)
         copy(journal.doubts[t], memory[DOUBT], n)
         clear(journal.kicks[t], n)
         if kicked:
             copy(journal.kicks[t], work.kick, n)
         journal.gaps[t] = gap
-    else:
-        record(belief, trace, t, part * n, repeat, work, n)
