@@ -113,6 +113,9 @@ def outer_sums(
 
 @inline
 def dot(left: Floats, right: Floats, n: int) -> float:
+    if n <= 2:
+        # Adding up the lanes would take longer.
+        return float(left[0] * right[0] + left[1] * right[1])
     products = load(left, 0) * load(right, 0)
     for c in range(LANES, n, LANES):
         products = products + load(left, c) * load(right, c)
@@ -140,8 +143,11 @@ def copy(out: Floats, source: Floats, n: int) -> None:
 @inline
 def copy_out(out: Floats, at: int, source: Floats, n: int) -> None:
     """Copy a row into an array that has no padding."""
-    for c in range(0, n, LANES):
-        store_first(out, at + c, load(source, c), n - c)
+    whole = n & -LANES
+    for c in range(0, whole, LANES):
+        store(out, at + c, load(source, c))
+    if whole < n:
+        store_first(out, at + whole, load(source, whole), n - whole)
 
 
 @inline

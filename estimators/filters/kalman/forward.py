@@ -57,6 +57,8 @@ from estimators.gaussian.rows import add, clear, combine
 from estimators.gaussian.transition import Dynamics
 
 VAST = 1e250
+# With the model: the part, the time before the block, the held inputs and the part's memory.
+Job = tuple[Model, int, int, Floats, Floats, Block, Outputs, Work]
 
 
 @inline
@@ -85,19 +87,9 @@ def _drive(
 
 
 @inline
-def filter_part(
-    model: Model,
-    part: int,
-    before: int,
-    held: Floats,
-    memory: Floats,
-    block: Block,
-    outputs: Outputs,
-    work: Work,
-    n: int,
-    m: int,
-) -> int:
-    """Filter the belief in `work`. Returns the row at which it overflowed, or −1."""
+def filter_part(job: Job, n: int, m: int) -> int:
+    """Filter the belief in the job's work. Returns the row at which it overflowed, or −1."""
+    model, part, before, held, memory, block, outputs, work = job
     trace = outputs[0]
     dynamics = dynamics_of(model, part)
     sensors = sensors_of(model, part, work, len(block.observations) > 0)

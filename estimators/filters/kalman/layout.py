@@ -3,7 +3,6 @@
 A model is a stack of independent parts of n states each, which are filtered one after another.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from estimators.gaussian.transition import (
     span_gap,
     transition_in,
 )
+from estimators.lanes import LANES, load, square_root, store
 
 # Rows of `Work.by_channel`: the predicted reading, its variance without sensor noise, and the
 # sensor's variance in the newest row (−1 if it gave nothing).
@@ -227,8 +227,9 @@ def record(belief: Belief, trace: Trace, t: int, at: int, repeat: bool, work: Wo
     if len(trace.mean):
         if not repeat:
             variances(work.summary[n], belief.factor.directions, belief.factor.weights, n, n)
-            for i in range(n):
-                work.summary[n, i] = math.sqrt(work.summary[n, i] + work.margin[i])
+            for c in range(0, n, LANES):
+                summed = load(work.summary, (n, c)) + load(work.margin, c)
+                store(work.summary, (n, c), square_root(summed))
         copy_out(trace.mean[t], at, belief.mean, n)
         copy_out(trace.std[t], at, work.summary[n], n)
         blank_unknown(trace.mean[t], at, belief, n)

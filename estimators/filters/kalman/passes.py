@@ -1,6 +1,7 @@
 """The entry points that Python calls."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from estimators.arrays import Floats, Ints
 from estimators.compiled import allocator, entry, inline, kernel
 from estimators.filters.kalman.backward import smooth_part
-from estimators.filters.kalman.forward import filter_part
+from estimators.filters.kalman.forward import Job, filter_part
 from estimators.filters.kalman.layout import (
     Model,
     Work,
@@ -68,6 +69,20 @@ def run(
     return run_parts(model, marks, states, memories, held, held.copy(), block, out, later, work)
 
 
+def _sized(n: int) -> Callable[[Job], int]:
+    """The presets' sizes get copies of their own, in which the compiler removes the loops."""
+
+    @kernel
+    def sized(job: Job) -> int:
+        # Bare literals would make Numba compile every callee again.
+        return filter_part(job, np.int64(n).item(), np.int64(1).item())
+
+    return sized
+
+
+_level, _trend, _curve = map(_sized, (1, 2, 3))
+
+
 @inline
 def run_parts(
     model: Model,
@@ -82,23 +97,17 @@ def run_parts(
     work: Work,
 ) -> int:
     (parts, n, _), (trace, journal, _) = model.generator.shape, out
-    # Bare literals would make Numba compile every callee again.
-    one, two, three = np.int64(1).item(), np.int64(2).item(), np.int64(3).item()
     for part in range(parts):
         copy_rows(work.state, states[part], HEAD + 2 * n, n)
         clear(work.drift, n)
         for j in range(len(held)):
             held[j] = held_before[j]
-        m, time, memory = channel_count(model, part), marks[TIME], memories[part]
-        # The presets' sizes get copies of their own, in which the compiler removes the loops.
-        if n == 1 and m == 1:
-            failed = filter_part(model, part, time, held, memory, block, out, work, one, one)
-        elif n == 2 and m == 1:
-            failed = filter_part(model, part, time, held, memory, block, out, work, two, one)
-        elif n == 3 and m == 1:
-            failed = filter_part(model, part, time, held, memory, block, out, work, three, one)
+        m, memory = channel_count(model, part), memories[part]
+        job = model, part, marks[TIME], held, memory, block, out, work
+        if m != 1 or n > 3:
+            failed = filter_part(job, n, m)
         else:
-            failed = filter_part(model, part, time, held, memory, block, out, work, n, m)
+            failed = _level(job) if n == 1 else _trend(job) if n == 2 else _curve(job)
         if failed >= 0:
             return failed
         copy_rows(states[part], work.state, HEAD + 2 * n, n)
