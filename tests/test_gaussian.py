@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 
 from estimators.filters.linear import LinearFilter
 from estimators.filters.linear_model import LinearModel
@@ -149,6 +150,63 @@ def test_a_settled_covariance_stays_exact():
 
     assert_allclose(trace.cov, covs, rtol=1e-13)
     assert_allclose(trace.mean, means, rtol=0, atol=1e-12)
+
+
+def dense_smoothed(A, B, H, Q, R, values, inputs):
+    """Every state's posterior at once, from a unit prior, by its block-tridiagonal precision."""
+    (count, _), n = values.shape, len(A)
+    steps = np.eye(count * n) - np.kron(np.eye(count, k=-1), A)
+    noise = block_diag(*map(np.linalg.inv, [A @ A.T + Q] + [Q] * (count - 1)))
+    seen = ~np.isnan(values.ravel())
+    sensors = np.kron(np.eye(count), H / np.sqrt(R)[:, None])[seen]
+    cov = np.linalg.inv(steps.T @ noise @ steps + sensors.T @ sensors)
+    pull = steps.T @ noise @ (inputs @ B.T).ravel() + sensors.T @ (values / R**0.5).ravel()[seen]
+    own = np.einsum("titj->tij", cov.reshape(count, n, count, n))
+    return (cov @ pull).reshape(count, n), own
+
+
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (3, 1), (4, 3), (9, 4)])
+def test_a_settled_smoother_stays_exact(n, m):
+    """Long enough to settle on both sides of a missing row, and pushed about by inputs."""
+    rng = np.random.default_rng(n)
+    (A, G), B, H = rng.normal(size=(2, n, n)) / n, rng.normal(size=(n, 2)), rng.normal(size=(m, n))
+    Q, R = G @ G.T + np.eye(n), 1 + rng.random(m)
+    values, inputs = rng.normal(size=(160, m)), rng.normal(size=(160, 2))
+    values[80, 0] = np.nan
+    means, covs = dense_smoothed(A, B, H, Q, R, values, inputs)
+    built = LinearFilter(LinearModel(A, B, H, Q, np.diag(R), np.zeros(n), np.eye(n)))
+
+    trace = smooth(built, rows(values)._replace(inputs=inputs))
+
+    assert_allclose(trace.mean, means, rtol=0, atol=1e-12)
+    assert_allclose(trace.cov, covs, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-3, 1e-12])
+def test_many_states_match_mpmath_however_they_are_conditioned(noise):
+    """The last states are independent, and the first become ever more closely tied."""
+    rng, n = np.random.default_rng(3), 11
+    A = block_diag(np.triu(np.ones((4, 4))), 0.9 * np.eye(n - 4))
+    H, Q = np.r_[1, np.zeros(3), 1e-6 * rng.normal(size=n - 4)], np.diag([noise] * 4 + [1] * 7)
+    P, values = 1e6 * np.eye(n), rng.normal(size=10)
+    _, covs = textbook(A, H, Q, noise, P, values)
+
+    _, trace = run(build(A, H, Q, noise, np.zeros(n), P), rows(values))
+
+    assert_allclose(trace.std**2, np.einsum("tii->ti", covs), rtol=1e-12)
+
+
+@pytest.mark.parametrize("distinct", [3, 300])
+def test_gaps_that_come_again_give_what_they_did_alone(distinct):
+    """Two parts of one model have the same gaps, but transitions of their own."""
+    rng, F = np.random.default_rng(distinct), block_diag([[0, 1], [-1, -0.1]], [[0, 1], [0, -2]])
+    built = build(F, np.eye(4)[::2], np.eye(4), np.eye(2), continuous=True)
+    block = rows(rng.normal(size=(600, 2)), rng.integers(1, distinct + 1, 600).cumsum() / 8)
+    carry = built.start()
+    for t in range(600):
+        carry, _ = built.run(carry, part(block, t, t + 1), Record.OUTLIERS)
+
+    assert_array_equal(built.describe(run(built, block)[0]).cov, built.describe(carry).cov)
 
 
 def test_smoother_holds_with_no_process_noise_and_a_fast_mode():

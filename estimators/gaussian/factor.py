@@ -19,15 +19,14 @@ from estimators.gaussian.rows import (
     matrix,
     multiply,
     outer_sums,
-    padded,
 )
 from estimators.lanes import LANES, if_below, load, places, store, zeros
 
 # A smaller variance counts as zero, since its reciprocal would overflow.
 TINY = 1e-290
 EPSILON = 2.0**-52
-# A sum of n terms may be this many times n as large as the pivot that is left of it.
-LOSS = 8.0
+# Cholesky's method serves n states while their condition number is under n times this.
+_LOSS = 4.0
 
 
 class Factor(NamedTuple):
@@ -79,26 +78,6 @@ def _take_out(T: Floats, direction: Floats, j: int, active: int) -> None:
 
 
 @inline
-def _condition(out: Factor, j: int, pending: int, scratch: Scratch) -> float:
-    """Take the pending directions out of row j of the sums, and say how much may have cancelled.
-
-    That is the square of this place's term in LINPACK's estimate of the condition number (Cline,
-    Moler, Stewart and Wilkinson, 1979), to be compared with the pivot.
-    """
-    (U, d), probe, lean = out, scratch.second, 0.0
-    for i in range(j + 1, pending):
-        lean -= U[i, j] * probe[i]
-    probe[j] = lean + math.copysign(math.sqrt(U[j, j]), lean)
-    for c in range(0, j + 1, LANES):
-        sums = load(U, (j, c))
-        # The newest goes last, since the others need not wait for it.
-        for i in range(pending - 1, j, -1):
-            sums = sums - load(U, (i, c)) * (U[i, j] * d[i])
-        store(U, (j, c), if_below(places(), float(j + 1 - c), sums, 0.0))
-    return float(probe[j] * probe[j])
-
-
-@inline
 def _settle(out: Factor, j: int, scratch: Scratch, floored: bool, n: int) -> None:
     """Turn row j of the sums into a direction and its weight."""
     (U, d), pivot = out, out.directions[j, j]
@@ -112,29 +91,39 @@ def _settle(out: Factor, j: int, scratch: Scratch, floored: bool, n: int) -> Non
 
 
 @kernel
-def _reduce_lazily(
+def _reduce_by_sums(
     out: Factor, scratch: Scratch, dense: int, count: int, n: int, floored: bool
-) -> None:
-    """Taking each new direction out of a wide stack is most of the work, and only guards against
-    cancellation. So directions stay *pending*, and come out of the sums as in Cholesky's method,
-    for as long as that loses no more than the sums' own rounding.
+) -> int:
+    """Find the last directions by Cholesky's method, and return how many places are left.
+
+    That takes half the work of Gram-Schmidt, but subtracts variances. So it stops where LINPACK's
+    estimate of the condition number (Cline, Moler, Stewart and Wilkinson, 1979) says that more
+    would be lost than in summing them.
     """
-    T, U, pending, summed = scratch.stack, out.directions, n, n
+    (U, d), probe = out, scratch.second
     for j in range(n - 1, -1, -1):
-        while True:
-            if j < summed:
-                summed = max(j - 3, 0)
-                for c in range(0, j + 1, LANES):
-                    outer_sums(U, j, c, T, scratch.weights, 0, min(count, dense + n - summed))
-            if _condition(out, j, pending, scratch) <= LOSS * n * U[j, j] or pending == j + 1:
-                break
-            for i in range(pending - 1, j, -1):
-                _take_out(T, U[i], i, min(count, dense + n - i))
-            pending = summed = j + 1
-        # Sums made together with a later row's may reach past this one's lanes.
-        for c in range(padded(j + 1), min(j + 4, n), LANES):
-            store(U, (j, c), zeros())
+        if (n - 1 - j) % 4 == 0:
+            active = min(count, dense + n - max(j - 3, 0))
+            for c in range(0, j + 1, LANES):
+                outer_sums(U, j, c, scratch.stack, scratch.weights, 0, active)
+            for i in range(max(j - 3, 0), j & -LANES):
+                store(U, (i, j & -LANES), zeros())
+        lean = 0.0
+        for i in range(j + 1, n):
+            lean -= U[i, j] * probe[i]
+        probe[j] = lean + math.copysign(math.sqrt(U[j, j]), lean)
+        for c in range(0, j + 1, LANES):
+            sums = load(U, (j, c))
+            # The newest goes last, since the others need not wait for it.
+            for i in range(n - 1, j, -1):
+                sums = sums - load(U, (i, c)) * (U[i, j] * d[i])
+            store(U, (j, c), if_below(places(), float(j + 1 - c), sums, 0.0))
+        if not probe[j] * probe[j] <= _LOSS * n * U[j, j]:
+            for i in range(n - 1, j, -1):
+                _take_out(scratch.stack, U[i], i, min(count, dense + n - i))
+            return j + 1
         _settle(out, j, scratch, floored, n)
+    return 0
 
 
 @inline
@@ -146,18 +135,18 @@ def triangularize(
     Directions after the first `dense` come from `push_triangular`, and join in as their last
     entry is reached. If `floored`, a pivot at or under `scratch.floor` is zero.
     """
-    if n > LANES:
-        _reduce_lazily(out, scratch, dense, count, n, bool(floored))
-        return
-    T, U = scratch.stack, out.directions
-    for j in range(n - 1, -1, -1):
-        active, sums = min(count, dense + n - j), zeros()
-        for k in range(active):
-            sums = sums + load(T, (k, 0)) * (T[k, j] * scratch.weights[k])
-        store(U, (j, 0), sums)
-        _settle(out, j & LANES - 1, scratch, floored, n)
+    T, w, U = scratch.stack, scratch.weights, out.directions
+    left = _reduce_by_sums(out, scratch, dense, count, n, bool(floored)) if n > LANES else n
+    for j in range(left - 1, -1, -1):
+        active = min(count, dense + n - j)
+        for c in range(0, j + 1, LANES):
+            sums = zeros()
+            for k in range(active):
+                sums = sums + load(T, (k, c)) * (T[k, j] * w[k])
+            store(U, (j, c), sums)
+        _settle(out, j, scratch, floored, n)
         if j > 0:
-            _take_out(T, U[j], j & LANES - 1, active)
+            _take_out(T, U[j], j, active)
 
 
 @inline
