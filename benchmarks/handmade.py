@@ -31,7 +31,7 @@ def trend_filter():
 
 def create_app(store):
     app, filters = FastAPI(), {}
-    database = sqlite3.connect(store)
+    database = sqlite3.connect(store or ":memory:")
     database.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
         "CREATE TABLE states (name TEXT PRIMARY KEY, state TEXT)"
@@ -54,8 +54,9 @@ def create_app(store):
         filters[name].predict()
         filters[name].update(reading.y)
         answer = await state(name)
-        with database:
-            database.execute("REPLACE INTO states VALUES (?, ?)", (name, json.dumps(answer)))
+        if store:
+            with database:
+                database.execute("REPLACE INTO states VALUES (?, ?)", (name, json.dumps(answer)))
         return answer
 
     return app
@@ -63,7 +64,7 @@ def create_app(store):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("store")
+    parser.add_argument("store", nargs="?", help="left out, nothing is stored")
     parser.add_argument("--port", type=int)
     options = parser.parse_args()
     uvicorn.run(create_app(options.store), port=options.port, access_log=False, log_level="error")

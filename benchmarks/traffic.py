@@ -43,11 +43,12 @@ def exercise(server):
 
 def measure(folder):
     rate, p99, polls = exercise(serving(folder / "traffic.db"))
-    handmade = [sys.executable, "-m", "benchmarks.handmade", str(folder / "handmade.db")]
-    its_rate, its_p99, its_polls = exercise(running(handmade))
-    yield Result(
-        "Durable POSTs", f"{rate:,.0f}/s", f"hand-made {its_rate:,.0f}/s", rate / its_rate, 3
-    )
+    handmade = [sys.executable, "-m", "benchmarks.handmade"]
+    its_rate, its_p99, its_polls = exercise(running([*handmade, str(folder / "handmade.db")]))
+    bare = exercise(running(handmade))[0]
+    ours = f"{rate:,.0f}/s"
+    yield Result("Durable POSTs", ours, f"hand-made {its_rate:,.0f}/s", rate / its_rate, 3)
+    yield Result("Durable POSTs", ours, f"the same with no storage {bare:,.0f}/s", rate / bare, 2)
     yield Result("Their p99", f"{p99:.1f} ms", f"hand-made {its_p99:.1f} ms", its_p99 / p99, 4)
     yield Result(
         "Polling `state`",

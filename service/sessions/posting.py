@@ -19,7 +19,7 @@ from service.store.view import View
 from service.tables.formats import JSON, Upload
 from service.tables.intake import Intake, read_readings
 from service.tables.output import encode
-from service.tables.table import check_size
+from service.tables.table import Table, check_size
 from service.tally import Counts
 
 _LONG = 2**18  # bytes
@@ -59,8 +59,14 @@ class Post(NamedTuple):
         return None if receipt is None else receipt.answer
 
     def read(self, engine: Engine, settings: Settings, keys: tuple[str, ...] = ()) -> Intake:
+        return self.interpret(self.table(engine, settings, keys), engine, keys)
+
+    def table(self, engine: Engine, settings: Settings, keys: tuple[str, ...] = ()) -> Table:
         table = self.upload.table(settings, engine.layout.words, keys)
         check_size(table.rows, engine.layout.labels, settings)
+        return table
+
+    def interpret(self, table: Table, engine: Engine, keys: tuple[str, ...] = ()) -> Intake:
         return read_readings(table, engine.layout, self.query, self.now, keys)
 
     def arrival(self, intake: Intake, old: Snapshot, budget: Budget) -> Arrival:

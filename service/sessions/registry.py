@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from time import time_ns
 from typing import Any, TypeVar
@@ -16,16 +15,18 @@ from service.sessions.claims import Claims
 from service.sessions.committer import Commit, Committer, committed
 from service.sessions.engine import Engine, Engines
 from service.sessions.loading import Loaded, Loader, same
+from service.sessions.lockstep import Job, Lockstep
 from service.sessions.parking import parking
 from service.sessions.posting import Post, Posted
 from service.sessions.slots import Slot, Slots
 from service.sessions.snapshot import Snapshot, Source, missing
-from service.sessions.timeline import Change
+from service.sessions.timeline import Added, Change
 from service.sessions.upkeep import Upkeep
 from service.settings import Settings
 from service.store.base import Store
 from service.store.records import Entry, Session, StoredModel
 from service.store.view import View
+from service.tables.intake import Intake
 from service.tally import Tally
 
 Result = TypeVar("Result")
@@ -52,7 +53,7 @@ class Sessions:
         self._threads = ThreadPoolExecutor(_THREADS, "compute")
         # Brief queries have threads of their own, so that they wait for no computation.
         self._glancing = ThreadPoolExecutor(3, "glance") if store.shared else None
-        self.upkeep = Upkeep(self)
+        self._lockstep, self.upkeep = Lockstep(), Upkeep(self)
 
     async def close(self) -> None:
         await self.upkeep.close()
@@ -244,22 +245,39 @@ class Sessions:
     async def _advance(self, slot: Slot, post: Post) -> Posted:
         head, settings = slot.head or await self.settled(slot), self.settings
         if post.upload.small:
-            intake = post.read(head.engine, settings)
-            if len(intake.readings) * head.engine.filter.row_cost < _QUICK and not post.rows:
-                hurried, added = Budget(settings, _PATIENCE), None
-                arrival = post.arrival(intake, head, hurried)
-                with suppress(Overdue):
-                    added = timeline.append(head, arrival, hurried)
-                if added and not self.upkeep.waits_for(added):
-                    return post.answered(intake, head, len(arrival.rows), added, settings)
-                if added and not self.store.shared and learning.is_brief(added.change.snapshot):
-                    old = await self.settled(slot)
-                    with self.upkeep.charged(), self.store.view() as view:
-                        return post.apply(intake, old, view, Budget(settings))
+            intake, added, posted = await self._lockstep.run(self._at_once(post, head))
+            # Meanwhile, the commit that it builds on may have failed.
+            if posted and slot.head is head:
+                return posted
+            if added and not self.store.shared and learning.is_brief(added.change.snapshot):
+                old = await self.settled(slot)
+                with self.upkeep.charged(), self.store.view() as view:
+                    return post.apply(intake, old, view, Budget(settings))
         else:
             intake = await self.compute(post.read, head.engine, settings)
         old = await self.settled(slot)
         return await self.consult_on(old, lambda *at: post.apply(intake, old, *at))
+
+    def _at_once(
+        self, post: Post, head: Snapshot
+    ) -> Job[tuple[Intake, Added | None, Posted | None]]:
+        """Take a small post as far as it goes with no store, no learning and no long work."""
+        table = post.table(head.engine, self.settings)
+        yield
+        intake = post.interpret(table, head.engine)
+        if len(intake.readings) * head.engine.filter.row_cost >= _QUICK or post.rows:
+            return intake, None, None
+        yield
+        hurried = Budget(self.settings, _PATIENCE)
+        arrival = post.arrival(intake, head, hurried)
+        try:
+            added = timeline.append(head, arrival, hurried)
+        except Overdue:
+            added = None
+        if added is None or self.upkeep.waits_for(added):
+            return intake, added, None
+        yield
+        return intake, added, post.answered(intake, head, len(arrival.rows), added, self.settings)
 
     async def settled(self, slot: Slot) -> Snapshot:
         """The session once nothing of it is queued, so that the store agrees with it."""
