@@ -1,13 +1,12 @@
 """`estimand filter`: `POST /v1/filter`, from a file to a file."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from service.cli.local import UNLIMITED, check_source, kernels, read_source, read_spec, say_unread
 from service.cli.outputs import Output, check_apart, json_text, written
 from service.cli.pictures import Picture
-from service.cli.process import Misuse, aside, cores, stoppable
+from service.cli.process import Misuse, aside, stoppable
 from service.cli.terminal import progress
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import Filtered, Filtering
@@ -15,9 +14,6 @@ from service.sessions.budget import Budget
 from service.sessions.engine import Engines
 from service.tables.formats import BY_NAME, CSV, JSON, NDJSON, media_of_file
 from service.tables.output import encode
-
-# Smaller groups spend their time in Python, where threads only get in each other's way.
-_ROWS_FOR_THREADS = 1000
 
 
 def _media(out: Output, query: FilterQuery) -> str:
@@ -34,10 +30,8 @@ def _media(out: Output, query: FilterQuery) -> str:
 
 
 def _run(job: Filtering, budget: Budget) -> Filtered:
-    rows = len(job.intake.readings)
-    threaded = rows >= _ROWS_FOR_THREADS * len(job.keys)
-    with progress("Filtering", rows) as advance, ThreadPoolExecutor(cores()) as threads:
-        return job.run(budget, threads.map if threaded else map, advance)
+    with progress("Filtering", len(job.intake.readings)) as advance:
+        return job.run(budget, advance)
 
 
 def _write(out: Output, found: Filtered, media: str) -> None:

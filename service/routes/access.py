@@ -3,17 +3,27 @@
 import logging
 import re
 import secrets
+from collections import Counter
 from collections.abc import Awaitable
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from time import perf_counter
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from fastapi import Depends
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.errors import CannotStart, Forbidden, Invalid, Problem, Unauthorized, Unavailable
+from service.errors import (
+    CannotStart,
+    Forbidden,
+    Invalid,
+    Problem,
+    Unauthorized,
+    Unavailable,
+    shown,
+)
 from service.logs import hide
 from service.routes.dialects import INFLUX_PATHS, influx_keys
 from service.routes.problems import refusal
@@ -33,6 +43,7 @@ _COMPUTES = re.compile(
     r"/v1/(filter|columns|fits|decide|(sessions|fits)/[^/]+/predict|sessions/[^/]+/decide"
     r"|classifiers/[^/]+/classify)"
 )
+_REPEATABLE = frozenset({"rename", "session"})
 _KEY_NEEDED = "Requests need 'Authorization: Bearer KEY'. `estimand key` prints the key, from %s"
 _log = logging.getLogger("estimand")
 
@@ -122,6 +133,8 @@ class Guard:
             self._check_key(headers.get(b"authorization", b""), self._key, scope)
         if b"%2f" in scope.get("raw_path", b"").lower():
             raise Invalid("A name cannot hold '/', even as %2F. Use another character.")
+        if b"&" in scope["query_string"]:
+            _check_once_each(scope["query_string"])
         if self._load.requests - self._load.streams > self._settings.max_requests:
             beyond = self._settings.beyond("max_requests")
             raise Unavailable(f"The requests in progress are {beyond}. Try again shortly.")
@@ -165,6 +178,15 @@ class Guard:
                 "A web page on another origin sent this request. "
                 "To allow it, list its origin in ESTIMAND_CORS_ORIGINS."
             )
+
+
+@lru_cache(maxsize=256)
+def _check_once_each(query: bytes) -> None:
+    """Otherwise the last value would count, and the others be dropped with no word."""
+    keys = Counter(key for key, _ in parse_qsl(query.decode("latin-1"), keep_blank_values=True))
+    for key, count in keys.items():
+        if count > 1 and key not in _REPEATABLE:
+            raise Invalid(f"The parameter {shown(key)} is given {count} times. Give it once.")
 
 
 def _among(given: list[bytes], key: bytes) -> bool:

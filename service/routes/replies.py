@@ -31,6 +31,7 @@ Name = Annotated[
     Path(description="1 to 200 printable characters without `/`.", examples=["tank"]),
     AfterValidator(check_name),
 ]
+_JSON_TYPE = b"content-type", JSON.encode()
 _STREAMED_CELLS = 100_000
 _SMALL_MODEL = 2**16  # bytes
 
@@ -61,8 +62,16 @@ async def read_post(request: Request, query: TableQuery) -> Post:
     return Post(await read_upload(request), query, key or None, time.time_ns())
 
 
+class _Json(Response):
+    """It knows its headers, which take a general response longer than a poll's own work."""
+
+    def __init__(self, body: bytes, status: int) -> None:
+        self.body, self.status_code, self.background = body, status, None
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_TYPE]
+
+
 def json_reply(body: bytes, status: int = 200) -> Response:
-    return Response(body, status, media_type=JSON)
+    return _Json(body, status)
 
 
 def wanted_media(request: Request, query: FormatQuery) -> str:

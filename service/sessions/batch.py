@@ -10,6 +10,7 @@ import polars as pl
 
 from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER, Trace
+from service.cores import spread
 from service.errors import Invalid, listed, shown
 from service.readings import ID, Readings, join
 from service.schemas.queries import FilterQuery
@@ -29,10 +30,12 @@ from service.tables.intake import Intake, read_readings
 from service.tables.output import passed_through
 from service.tables.table import Table, named_columns
 
-Each = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 Kept = list[tuple[Readings, Trace]]
 Advance = Callable[[int], object]
 _GROUP_COST = 3e-5  # seconds, at the least
+# A group whose kernels take less than this many seconds spends its time in Python, where threads
+# only get in each other's way.
+_THREAD_COST, _LEARNING_PASSES = 1e-4, 8
 
 
 def stored_table(engine: Engine, stored: Source, view: View, budget: Budget) -> Table:
@@ -135,13 +138,16 @@ class Filtering(NamedTuple):
         budget.afford(rows * engine.filter.row_cost + len(keys) * _GROUP_COST)
         return Filtering(engine, query, intake._replace(unused={}), others, keys, owners)
 
-    def run(self, budget: Budget, each: Each = map, advance: Advance | None = None) -> Filtered:
-        """`each` maps over the groups, and may use threads. `advance` is told of rows done."""
+    def run(self, budget: Budget, advance: Advance | None = None) -> Filtered:
+        """`advance` is told of rows done, by any thread."""
         engine, intake, grouped = self.engine, self.intake, self.query.by is not None
         states, learned, kept, outliers = {}, {}, [], 0
         whole = self.query.rows and self.query.max_points is None
         sheet = _Sheet(intake.readings) if whole and len(self.keys) > 1 else None
-        outcomes = each(partial(self._group, budget, advance, sheet), self._members())
+        outcomes, group = list[_Outcome](), partial(self._group, budget, advance, sheet)
+        spread(
+            ((partial(group, own), self._heavy(own)) for own in self._members()), outcomes.append
+        )
         for key, outcome in zip(self.keys, outcomes, strict=True):
             states[key], learned[key] = orjson.Fragment(outcome.state), outcome.learned
             kept += outcome.kept
@@ -173,6 +179,11 @@ class Filtering(NamedTuple):
             return [slice(None)]
         ends = np.cumsum(np.bincount(self.owners))
         return np.split(np.argsort(self.owners, kind="stable"), ends)[:-1]
+
+    def _heavy(self, places: Ints | slice) -> bool:
+        passes = _LEARNING_PASSES if self.engine.learners else 1
+        cost = 0 if isinstance(places, slice) else len(places) * self.engine.filter.row_cost
+        return cost * passes > _THREAD_COST
 
     def _group(
         self, budget: Budget, advance: Advance | None, sheet: _Sheet | None, places: Ints | slice

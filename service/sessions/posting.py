@@ -18,8 +18,10 @@ from service.store.records import Receipt
 from service.store.view import View
 from service.tables.formats import JSON, Upload
 from service.tables.intake import Intake, read_readings
+from service.tables.json_text import parse_json
+from service.tables.lone_row import read_lone_row
 from service.tables.output import encode
-from service.tables.table import Table, check_size
+from service.tables.table import check_size
 from service.tally import Counts
 
 _LONG = 2**18  # bytes
@@ -59,20 +61,22 @@ class Post(NamedTuple):
         return None if receipt is None else receipt.answer
 
     def read(self, engine: Engine, settings: Settings, keys: tuple[str, ...] = ()) -> Intake:
-        return self.interpret(self.table(engine, settings, keys), engine, keys)
-
-    def table(self, engine: Engine, settings: Settings, keys: tuple[str, ...] = ()) -> Table:
-        table = self.upload.table(settings, engine.layout.words, keys)
-        check_size(table.rows, engine.layout.labels, settings)
-        return table
-
-    def interpret(self, table: Table, engine: Engine, keys: tuple[str, ...] = ()) -> Intake:
-        return read_readings(table, engine.layout, self.query, self.now, keys)
+        upload, layout = self.upload, engine.layout
+        if upload.small and upload.body and not keys:
+            document = parse_json(bytes(upload.body), settings)
+            if intake := read_lone_row(document, layout, self.query, self.now):
+                check_size(1, len(document), settings)
+                return intake
+        table = upload.table(settings, layout.words, keys)
+        check_size(table.rows, layout.labels, settings)
+        return read_readings(table, layout, self.query, self.now, keys)
 
     def arrival(self, intake: Intake, old: Snapshot, budget: Budget) -> Arrival:
-        if self.rows:
-            budget.hold(len(intake.readings) * old.engine.width)
-        return arrival_of(intake, old, self.now)._replace(record=self.rows)
+        arrival = arrival_of(intake, old, self.now)
+        if not self.rows:
+            return arrival
+        budget.hold(len(intake.readings) * old.engine.width)
+        return arrival._replace(record=True)
 
     def apply(self, intake: Intake, old: Snapshot, view: View, budget: Budget) -> "Posted":
         arrival = self.arrival(intake, old, budget)
@@ -85,7 +89,10 @@ class Post(NamedTuple):
         """The answer, and the change with its receipt, so that the two commit together."""
         (new, write), replay, counts = added.change, added.replay, counts_of(added, unexpired)
         fields: dict[str, Any] = {
-            **counts._asdict(),
+            "accepted": counts.accepted,
+            "duplicates": counts.duplicates,
+            "late": counts.late,
+            "outliers": counts.outliers,
             "ignored_columns": list(intake.unused),
             **intake.counts,
             "state": orjson.Fragment(new.state),

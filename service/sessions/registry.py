@@ -262,9 +262,7 @@ class Sessions:
         self, post: Post, head: Snapshot
     ) -> Job[tuple[Intake, Added | None, Posted | None]]:
         """Take a small post as far as it goes with no store, no learning and no long work."""
-        table = post.table(head.engine, self.settings)
-        yield
-        intake = post.interpret(table, head.engine)
+        intake = post.read(head.engine, self.settings)
         if len(intake.readings) * head.engine.filter.row_cost >= _QUICK or post.rows:
             return intake, None, None
         yield
