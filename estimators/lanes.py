@@ -98,6 +98,13 @@ def _store_first(_: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     return types.void(array, _index_type(array), LANES_TYPE, types.intp), emit
 
 
+def _not_negative(_: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.assume(builder.icmp_signed(">=", arguments[0], arguments[0].type(0)))
+
+    return types.void(types.intp), emit
+
+
 def _zeros(_: Any) -> Any:
     return LANES_TYPE(), lambda *_: ir.Constant(_VECTOR, None)
 
@@ -195,6 +202,8 @@ load: Callable[[Floats, Index], Lanes] = _numba.intrinsic(_load)
 store: Callable[[Floats, Index, Lanes], None] = _numba.intrinsic(_store)
 # Stores only the first few lanes, for arrays without padding.
 store_first: Callable[[Floats, Index, Lanes, int], None] = _numba.intrinsic(_store_first)
+# Promises that an index is not negative. Numba's check for that can be half of a short loop.
+not_negative: Callable[[int], None] = _numba.intrinsic(_not_negative)
 zeros: Callable[[], Lanes] = _numba.intrinsic(_zeros)
 total: Callable[[Lanes], float] = _reduction(lambda on, a, b: on.fadd(a, b))
 first_of: Callable[[Lanes], float] = _reduction(lambda on, a, b: a)

@@ -37,7 +37,7 @@ from estimators.gaussian.rows import (
     outer_sums,
 )
 from estimators.gaussian.transition import Dynamics, Transition
-from estimators.lanes import LANES, load, store, zeros
+from estimators.lanes import LANES, load, not_negative, store, zeros
 
 # Rows of the array that holds a belief. The directions of the factor and the unknown ones follow.
 MEAN, WEIGHTS, TALLY, HEAD = 0, 1, 2, 3
@@ -164,6 +164,7 @@ def update(belief: Belief, h: Floats, r: float, gain: Floats, scratch: Scratch, 
     for c in range(0, n, LANES):
         pulled = zeros()
         for k in range(c, n):
+            not_negative(k)
             direction = load(U, (k, c))
             store(U, (k, c), direction - pulled * shift[k])
             pulled = pulled + direction * pull[k]

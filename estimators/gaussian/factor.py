@@ -20,7 +20,7 @@ from estimators.gaussian.rows import (
     multiply,
     outer_sums,
 )
-from estimators.lanes import LANES, if_below, load, places, store, zeros
+from estimators.lanes import LANES, if_below, load, not_negative, places, store, zeros
 
 # A smaller variance counts as zero, since its reciprocal would overflow.
 TINY = 1e-290
@@ -108,16 +108,16 @@ def _reduce_by_sums(
                 outer_sums(U, j, c, scratch.stack, scratch.weights, 0, active)
             for i in range(max(j - 3, 0), j & -LANES):
                 store(U, (i, j & -LANES), zeros())
-        lean = 0.0
-        for i in range(j + 1, n):
-            lean -= U[i, j] * probe[i]
-        probe[j] = lean + math.copysign(math.sqrt(U[j, j]), lean)
+        lean, whole = 0.0, U[j, j]
         for c in range(0, j + 1, LANES):
-            sums = load(U, (j, c))
+            sums, lean = load(U, (j, c)), 0.0
             # The newest goes last, since the others need not wait for it.
             for i in range(n - 1, j, -1):
+                not_negative(i)
                 sums = sums - load(U, (i, c)) * (U[i, j] * d[i])
+                lean -= U[i, j] * probe[i]
             store(U, (j, c), if_below(places(), float(j + 1 - c), sums, 0.0))
+        probe[j] = lean + math.copysign(math.sqrt(whole), lean)
         if not probe[j] * probe[j] <= _LOSS * n * U[j, j]:
             for i in range(n - 1, j, -1):
                 _take_out(scratch.stack, U[i], i, min(count, dense + n - i))
@@ -138,6 +138,7 @@ def triangularize(
     T, w, U = scratch.stack, scratch.weights, out.directions
     left = _reduce_by_sums(out, scratch, dense, count, n, bool(floored)) if n > LANES else n
     for j in range(left - 1, -1, -1):
+        not_negative(j)
         active = min(count, dense + n - j)
         for c in range(0, j + 1, LANES):
             sums = zeros()

@@ -12,6 +12,7 @@ from estimators.lanes import (
     absolute,
     if_below,
     load,
+    not_negative,
     store,
     store_first,
     total,
@@ -102,6 +103,7 @@ def outer_sums(
     i, j, p = max(q - 3, 0), max(q - 2, 0), max(q - 1, 0)
     first, second, third, fourth = zeros(), zeros(), zeros(), zeros()
     for k in range(start, stop):
+        not_negative(k)
         weighted = load(rows, (k, c)) * weights[k]
         first, second = first + weighted * rows[k, i], second + weighted * rows[k, j]
         third, fourth = third + weighted * rows[k, p], fourth + weighted * rows[k, q]

@@ -37,7 +37,7 @@ from estimators.gaussian.rows import (
     scale,
 )
 from estimators.gaussian.transition import Transition
-from estimators.lanes import LANES, absolute, load, store, zeros
+from estimators.lanes import LANES, absolute, load, not_negative, store, zeros
 
 
 class Recipe(NamedTuple):
@@ -99,6 +99,7 @@ def _rotations(later: Evidence, w: Floats, j: int, p: int, count: int, recipe: R
     H, _, r = later
     weight, variance = w[j], r[j]
     for k in range(j + 1, count):
+        not_negative(k)
         ratio, keep, share = H[k, p] / H[j, p], 1.0, 0.0
         r[k] += ratio * ratio * variance
         if variance > 0 and ratio != 0:
@@ -136,6 +137,7 @@ def compress(later: Evidence, count: int, recipe: Recipe, scratch: Scratch, n: i
         for c in range(0, n, LANES):
             own, left = load(H, (j, c)), zeros()
             for k in range(j + 1, count):
+                not_negative(k)
                 other = load(H, (k, c))
                 difference = cleaned(other - own * recipe.ratios[j, k], other)
                 own = other * recipe.shares[j, k] + own * recipe.keeps[j, k]
@@ -159,6 +161,7 @@ def compress_values(y: Floats, count: int, kept: int, recipe: Recipe) -> None:
         _swap(y, j, int(recipe.places[j]))
         own = y[j]
         for k in range(j + 1, count):
+            not_negative(k)
             other = y[k]
             y[k] = other - own * recipe.ratios[j, k]
             own = other * recipe.shares[j, k] + own * recipe.keeps[j, k]

@@ -186,7 +186,7 @@ def cross(gap: float, dynamics: Dynamics, work: Work, n: int) -> None:
     if len(work.gaps):
         # Fibonacci hashing (Knuth, The Art of Computer Programming, §6.4).
         mixed = np.float64(gap).view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-        place = np.int64(mixed) * len(work.gaps) >> 32
+        place = np.int64(mixed).item() * len(work.gaps) >> 32
         if work.gaps[place] == gap:
             copy_transition(current, transition_in(work.crossed[place], n), n)
             return
