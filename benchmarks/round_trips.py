@@ -4,6 +4,7 @@ import http.client
 import io
 import json
 import os
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -44,7 +45,10 @@ def beside_statsmodels(client, n, m, smooth):
     model = {"kind": "linear", "prior": {"mean": 0, "std": 1}}
     model |= {name: matrix.tolist() for name, matrix in matrices.items()}
     frame = pl.DataFrame(y, [f"y{j}" for j in range(m)], nan_to_null=True)
-    runs = caller(client, model, frame, "&smoothed=true" * smooth), statsmodels(A, H, Q, R, y, smooth)
+    runs = (
+        caller(client, model, frame, "&smoothed=true" * smooth),
+        statsmodels(A, H, Q, R, y, smooth),
+    )
     means = pl.read_ipc_stream(io.BytesIO(runs[0]()), columns=[f"x{i}" for i in range(n)])
     np.testing.assert_allclose(means.to_numpy(), runs[1](), atol=1e-6)
     rounds = [[seconds(run) for run in runs] for _ in range(3 if smooth else REPEATS)]
@@ -62,10 +66,10 @@ def by_device(process, client, what, model, devices, each):
     call, times = caller(client, model, pl.DataFrame(columns), "&by=device"), []
     every = os.sched_getaffinity(0)
     for allowed in ({min(every)}, every):
-        for thread in os.listdir(f"/proc/{process.pid}/task"):
-            os.sched_setaffinity(int(thread), allowed)
+        for thread in Path(f"/proc/{process.pid}/task").iterdir():
+            os.sched_setaffinity(int(thread.name), allowed)
         times.append(min(seconds(call) for _ in range(3)))
-    what = f"`/v1/filter?by=`, {devices:,} × {each:,} rows, {what}"
+    what = f"`/v1/filter?by=`, {devices:,} devices of {each:,} rows, {what}"
     one, ours = times
     return Result(what, f"{ours:.2f} s", f"one core {one:.2f} s", one / ours, 0.75 * cores())
 

@@ -3,10 +3,12 @@
 import io
 from decimal import Decimal
 
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from service.tables import output
 from service.tables.formats import ARROW, ARROW_FILE, PARQUET
 from tests.calls import LEVEL, create, get, ok, refused, upload
 
@@ -82,3 +84,16 @@ def test_a_stream_cut_inside_a_batch_is_refused(client):
     body = written(pa.table({"t": range(40), "y": range(40)}), ARROW)
     for cut in (9, 100, 300):
         assert "whole file" in refused(upload(client, body[:-cut], ARROW))
+
+
+@pytest.mark.parametrize("rows", [0, 3, 4, 9])
+def test_a_stream_of_several_batches_is_one_table(monkeypatch, rows):
+    monkeypatch.setattr(output, "_CELLS_A_PIECE", 9)
+    words = pl.Series([f"w{row // 2}" for row in range(rows)], dtype=pl.String)
+    frame = pl.DataFrame({"n": pl.int_range(rows, eager=True), "text": words})
+    frame = frame.with_columns(kind=words.cast(pl.Categorical))
+
+    stream = b"".join(output.encode(frame, ARROW, {}))
+
+    assert pa.ipc.open_stream(stream).read_all().to_pylist() == frame.to_dicts()
+    assert pl.read_ipc_stream(stream).to_dicts() == frame.to_dicts()

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 import polars as pl
 
-from estimators.arrays import Ints
+from estimators.arrays import Flags, Ints
 from estimators.filters.protocol import NEVER, Trace
 from service.cores import spread
 from service.errors import Invalid, listed, shown
@@ -64,15 +64,17 @@ class _Outcome(NamedTuple):
 
 
 class _Sheet:
-    """Takes each group's rows straight to their places, so that none is held twice."""
+    """Takes rows straight to their places, so that none is held twice."""
 
     def __init__(self, rows: Readings) -> None:
         self._rows, self._fields = rows.at(np.empty_like(rows.times)), dict[str, Any]()
 
-    def fill(self, rows: Readings, trace: Trace) -> None:
-        places = tags = _tags(rows)
-        if (every := _tags(self._rows))[-1] >= len(every):
-            places = every.searchsorted(tags)
+    def take(self, rows: Readings, trace: Trace) -> Flags:
+        """As a replay's sieve, which leaves it nothing to keep."""
+        tags, every = _tags(rows), _tags(self._rows)
+        tags = every.searchsorted(tags) if every[-1] >= len(every) else tags
+        in_a_run = (np.diff(tags) == 1).all()
+        places = slice(tags[0], tags[-1] + 1) if in_a_run else tags
         self._rows.times[places] = rows.times
         for name, part in zip(Trace._fields, trace, strict=True):
             if name not in self._fields:
@@ -81,6 +83,7 @@ class _Sheet:
                 self._fields.setdefault(name, np.empty(shape, part.dtype, order="F"))
             if len(part):
                 self._fields[name][places] = part
+        return np.zeros(len(rows), np.bool_)
 
     def whole(self) -> tuple[Readings, Trace]:
         return self._rows, Trace(**self._fields)
@@ -143,7 +146,7 @@ class Filtering(NamedTuple):
         engine, intake, grouped = self.engine, self.intake, self.query.by is not None
         states, learned, kept, outliers = {}, {}, [], 0
         whole = self.query.rows and self.query.max_points is None
-        sheet = _Sheet(intake.readings) if whole and len(self.keys) > 1 else None
+        sheet = _Sheet(intake.readings) if whole and len(intake.readings) else None
         outcomes, group = list[_Outcome](), partial(self._group, budget, advance, sheet)
         spread(
             ((partial(group, own), self._heavy(own)) for own in self._members()), outcomes.append
@@ -201,13 +204,11 @@ class Filtering(NamedTuple):
             budget,
             query.rows,
             query.smoothed,
-            sift=sieve and sieve.pick,
+            sift=sheet.take if sheet else sieve and sieve.pick,
         )
-        kept = replay.kept
+        kept = [] if sheet else replay.kept
         if sieve:
             kept = [(rows[_tags(some)], trace) for some, trace in sieve.finish(replay).kept]
-        while sheet and kept:
-            sheet.fill(*kept.pop())
         state = state_json(engine, replay.carry, self.intake.dates)
         return _Outcome(state, engine.learned, replay.outliers, kept)
 

@@ -13,7 +13,8 @@ from service.tables.cells import FORMULA, NUMBER, plain
 from service.tables.formats import ARROW, ARROW_FILE, CSV, JSON, NDJSON
 from service.tables.table import Column, as_series, convertible
 
-_CELLS_A_PIECE = 2**19
+_CELLS_A_PIECE = 2**18
+_OLDEST = pl.CompatLevel.oldest()
 _QUOTED_SECONDS = rb'(?<=[{,])("%s":)"([-0-9.]+)"'
 _TEXTS = (pl.String, pl.Categorical, pl.Enum)
 _PLAIN_NUMBER = r"^\s*-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?\s*$"
@@ -55,12 +56,12 @@ def encode(
 
     The columns `times` are written as a leading `t` is.
     """
+    size = max(1, _CELLS_A_PIECE // frame.width)
     if media not in (JSON, NDJSON, CSV):
-        yield _binary(frame, media)
+        yield from _arrow_stream(frame, size) if media == ARROW else [_file(frame, media)]
         return
     if media == JSON:
         yield orjson.dumps({**around, "rows": []})[:-2]
-    size = max(1, _CELLS_A_PIECE // frame.width)
     if "t" in frame.columns[: 2 if frame.columns[0] == "session" else 1]:
         times = "t", *times
     for start in range(0, max(frame.height, 1), size):
@@ -81,12 +82,18 @@ def encode(
         yield b"]}"
 
 
-def _binary(frame: pl.DataFrame, media: str) -> bytes:
-    buffer, oldest = io.BytesIO(), pl.CompatLevel.oldest()
-    if media == ARROW:
-        frame.write_ipc_stream(buffer, compat_level=oldest)
-    elif media == ARROW_FILE:
-        frame.write_ipc(buffer, compat_level=oldest)
+def _arrow_stream(frame: pl.DataFrame, size: int) -> Iterator[bytes]:
+    """A batch at a time. Polars writes whole streams: a schema, batches, and eight bytes to end."""
+    for start in range(0, max(frame.height, 1), size):
+        stream = frame.slice(start, size).write_ipc_stream(None, compat_level=_OLDEST).getbuffer()
+        schema = 8 + int.from_bytes(stream[4:8], "little")
+        yield bytes(stream[schema if start else 0 : -8 if start + size < frame.height else None])
+
+
+def _file(frame: pl.DataFrame, media: str) -> bytes:
+    buffer = io.BytesIO()
+    if media == ARROW_FILE:
+        frame.write_ipc(buffer, compat_level=_OLDEST)
     else:
         frame.write_parquet(buffer)
     return buffer.getvalue()
