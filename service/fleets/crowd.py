@@ -14,9 +14,12 @@ from estimators.arrays import Flags, Ints
 from estimators.filters import crowds
 from estimators.filters.kalman.crowd import Advanced, Crowd
 from estimators.filters.protocol import NEVER, Health
+from service.fleets import stepping
 from service.fleets.fleet import Batch, Fleet
+from service.fleets.outcome import Outcome
 from service.readings import LATEST, SECOND, Readings
 from service.sessions import heads, retention, timeline
+from service.sessions.budget import Budget
 from service.sessions.heads import (
     COUNT,
     DATES,
@@ -36,9 +39,11 @@ from service.sessions.heads import (
     VERSION,
 )
 from service.sessions.schedule import Plan, Schedule
+from service.sessions.slots import Slots
 from service.sessions.snapshot import MICROSECOND
 from service.store.records import Checkpoint, CrowdWrite
 from service.store.view import View
+from service.tally import Counts
 
 
 class Members(NamedTuple):
@@ -63,41 +68,62 @@ class Members(NamedTuple):
         return Members(self.places[which], self.fixed[which], self.words, self.starts[which])
 
 
-class Extended(NamedTuple):
-    write: CrowdWrite | None
-    left: Ints  # the places of the sessions that it did not take
-    rows: int = 0
-    outliers: int = 0
-    due: tuple[str, ...] = ()  # the sessions that now have learning to do
+class Extension:
+    """The members whose rows go on the end of their logs, ready to run in any thread."""
 
+    def __init__(self, batch: Batch, members: Members, slots: Slots, view: View, now: int) -> None:
+        self._batch, self._members, self._view, self._now = batch, members, view, now
+        fleet, engine, fixed = batch.fleet, batch.fleet.engine, members.fixed
+        self._firsts = firsts = _first_times(batch, members, now)
+        if fleet.packed is not None:
+            self._filters, self._filter_at = _filters(fleet, members, view)
+            ready = self._filter_at >= 0
+            # Filters of one size run quicker side by side. The new sessions stay first.
+            sizes = np.where(self._filter_at > 0, self._filters[self._filter_at], 0)
+            order = np.argsort(sizes, kind="stable")
+        else:
+            self._engines = stepping.engines(batch, members.places, fixed, slots, view.code)
+            ready = np.array([own is not None for own in self._engines], np.bool_)
+            order = np.arange(len(fixed))
+        takes = (
+            ready
+            & (batch.rows.ids is None)
+            & (engine.clock.instant(firsts) > fixed[:, TIME])
+            & (firsts > fixed[:, FOLDED])
+            & (np.diff(batch.bounds)[members.places] <= engine.chunk_rows)
+            & (fixed[:, LENGTH] > heads.fixed_words(engine))
+        )
+        self._chosen = order[takes[order]]
+        self.places, self.left = members.places[takes], members.places[~takes]
 
-def extend(batch: Batch, members: Members, view: View, now: int) -> Extended:
-    fleet, engine = batch.fleet, batch.fleet.engine
-    filters, filter_at = _filters(fleet, members, view)
-    firsts, fixed = _first_times(batch, members, now), members.fixed
-    width = heads.fixed_words(engine)
-    takes = (
-        (engine.clock.instant(firsts) > fixed[:, TIME])
-        & (firsts > fixed[:, FOLDED])
-        & (np.diff(batch.bounds)[members.places] <= engine.chunk_rows)
-        & (fixed[:, LENGTH] > width)
-        & (filter_at >= 0)
-    )
-    # Filters of one size run quicker side by side. The new sessions stay first.
-    order = np.argsort(np.where(filter_at > 0, filters[filter_at], 0), kind="stable")
-    while len(chosen := order[takes[order]]):
-        own = members.at(chosen)
-        taken = _timed(batch.only(own.places), firsts[chosen], now)
-        crowd = Crowd(filters, filter_at[chosen], own.words, own.starts + width, taken.bounds)
-        block, states = engine.block(taken.rows), len(engine.names.states)
-        out = crowds.advance(engine.filter, crowd, block, states, width)
-        if not out.failed.any():
-            write, due = _write(taken, own, out, view, now)
-            outliers = int(np.count_nonzero(out.outlier))
-            return Extended(write, members.places[~takes], len(taken.rows), outliers, due)
-        # The timeline says what is wrong with those.
-        takes[chosen] = ~out.failed
-    return Extended(None, members.places)
+    def run(self, budget: Budget, lenient: bool) -> tuple[Outcome, list[int]]:
+        """With the places of those whose rows could not be run."""
+        chosen, failed, outcome = self._chosen, list[int](), Outcome(lenient)
+        while len(chosen):
+            own = self._members.at(chosen)
+            taken = _timed(self._batch.only(own.places), self._firsts[chosen], self._now)
+            out = self._advance(chosen, own, taken, budget)
+            if not out.failed.any():
+                write, outcome.due = _write(taken, own, out, self._view, self._now)
+                outcome.writes, outcome.created = [write], len(write.created)
+                outcome.size = out.carries.nbytes + outcome.created * len(write.fleet.model)
+                outcome.counts = Counts(len(taken.rows), outliers=int(out.outlier.sum()))
+                outcome.sessions = len(chosen)
+                break
+            failed += own.places[out.failed].tolist()
+            chosen = chosen[~out.failed]
+        return outcome, failed
+
+    def _advance(self, chosen: Ints, own: Members, taken: Batch, budget: Budget) -> Advanced:
+        engine = taken.fleet.engine
+        block, width = engine.block(taken.rows), heads.fixed_words(engine)
+        if taken.fleet.packed is None:
+            engines = [self._engines[k] or engine for k in chosen.tolist()]
+            carries = [own.words[start + width :] for start in own.starts.tolist()]
+            return stepping.advance(engines, carries, block, taken.bounds, budget)
+        filter_at = self._filter_at[chosen]
+        crowd = Crowd(self._filters, filter_at, own.words, own.starts + width, taken.bounds)
+        return crowds.advance(engine.filter, crowd, block, len(engine.names.states), width)
 
 
 def _filters(fleet: Fleet, members: Members, view: View) -> tuple[Ints, Ints]:
@@ -169,7 +195,7 @@ def _checkpoints(fleet: Fleet, members: Members) -> list[tuple[int, Checkpoint]]
 
 def _write(
     batch: Batch, members: Members, out: Advanced, view: View, now: int
-) -> tuple[CrowdWrite, tuple[str, ...]]:
+) -> tuple[CrowdWrite, list[str]]:
     fleet, rows, bounds = batch.fleet, batch.rows, batch.bounds
     engine, fixed, sizes = fleet.engine, members.fixed.copy(), np.diff(bounds)
     by_server = not (batch.timed or engine.clock.numbers_rows)
@@ -212,7 +238,7 @@ def _write(
         data=_blocks(rows, bounds),
         checkpoints=_checkpoints(fleet, members.at(closes)),
     )
-    return write, tuple(batch.names[member] for member in due)
+    return write, [batch.names[member] for member in due]
 
 
 def _review(fleet: Fleet, fixed: Ints, out: Advanced, view: View) -> list[int]:

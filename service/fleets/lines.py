@@ -9,7 +9,8 @@ from estimators.arrays import Ints
 from service.errors import Invalid, TooLarge, listed, sentence, shown
 from service.fleets.fleet import Batch, Delivery, Fleet
 from service.fleets.names import session_names
-from service.fleets.registry import Fed, Fleets
+from service.fleets.outcome import Outcome
+from service.fleets.registry import Fleets
 from service.readings import Readings, join
 from service.sessions.budget import Budget
 from service.sessions.registry import Sessions
@@ -123,7 +124,7 @@ class _Gathering:
         )
         return Delivery(self._fleet, self._names[0], readings, timed=True, dates=True)
 
-    def note(self, fed: Fed) -> None:
+    def note(self, fed: Outcome) -> None:
         """Trace the rows and sessions that were left out back to their lines."""
         numbers, refused = np.concatenate(self._numbers), fed.refused
         bad = np.isin(numbers, list(fed.bad_rows))
@@ -165,7 +166,7 @@ class _Write:
         self.batch = self._lines.batch()
         return None
 
-    def outcome(self, fed: Fed | None) -> Written:
+    def outcome(self, fed: Outcome | None) -> Written:
         gatherings = self.gatherings.values()
         for gathering in gatherings:
             if fed and (fed.refused or fed.bad_rows) and gathering.rows:

@@ -10,6 +10,7 @@ from service.errors import Conflict, Invalid, Unavailable, shown
 from service.fleets.feeding import Feeding
 from service.fleets.fleet import SESSION, Batch, Delivery, Fleet, missing_model
 from service.fleets.names import named_rows
+from service.fleets.outcome import Outcome
 from service.fleets.states import AGE, States, read_states
 from service.fleets.tending import Tending
 from service.fleets.walking import Walk
@@ -26,18 +27,11 @@ from service.sessions.posting import Post
 from service.sessions.registry import Sessions
 from service.store.records import FleetReceipt, ModelWrite, StoredModel
 from service.store.view import Among, View
-from service.tally import Counts
 
 AnyWalk = TypeVar("AnyWalk", bound=Walk)
+_Fed = tuple[Outcome, bytes]  # with the answer to a post
 _NAMED = 100
 _BUILT = 256  # models that stay in memory
-
-
-class Fed(NamedTuple):
-    counts: Counts
-    refused: dict[str, str]  # by session, why it took no rows
-    bad_rows: dict[int, str]  # by number, why they were left out
-    answer: bytes  # of a post
 
 
 class _Asked(NamedTuple):
@@ -148,23 +142,22 @@ class Fleets:
             return batch, {"ignored_columns": unused, **intake.counts}
 
         batch, fields = await self._sessions.compute(reading)
-        return (await self._feed([batch], post.now, _Asked(post, fleet, fields))).answer
+        return (await self._feed([batch], post.now, _Asked(post, fleet, fields)))[1]
 
-    async def feed(self, batches: Sequence[Batch], now: int) -> Fed:
+    async def feed(self, batches: Sequence[Batch], now: int) -> Outcome:
         """Store all of them that can be, in one commit."""
-        return await self._feed(batches, now, None)
+        return (await self._feed(batches, now, None))[0]
 
-    async def _feed(self, batches: Sequence[Batch], now: int, asked: _Asked | None) -> Fed:
+    async def _feed(self, batches: Sequence[Batch], now: int, asked: _Asked | None) -> _Fed:
         sessions = self._sessions
 
-        def feeding(view: View, budget: Budget) -> tuple[Feeding, bytes]:
-            fed = Feeding(sessions.loader, view, budget, now, lenient=asked is None)
+        def feeding(view: View, budget: Budget) -> _Fed:
+            own = Feeding(sessions.loader, view, budget, now, lenient=asked is None)
             if asked is None:
-                fed.take(batches)
-                return fed, b""
-            return fed, _answer(asked, fed, batches, view, budget)
+                return own.take(batches), b""
+            return _answer(asked, own, batches, view, budget)
 
-        async def attempt(committer: Committer) -> tuple[Feeding, bytes]:
+        async def attempt(committer: Committer) -> _Fed:
             fed, answer = await sessions.consult(feeding)
             if fed.writes and not fed.behind:
                 async with parking(committer, fed.writes) as writes:
@@ -184,7 +177,7 @@ class Fleets:
         for snapshot in fed.kept:
             sessions.remember(snapshot)
         await self._tending.teach(fed.due)
-        return Fed(fed.counts, fed.refused, fed.bad_rows, answer)
+        return fed, answer
 
     async def states(
         self,
@@ -228,17 +221,17 @@ def _check_rerun(fleet: int, engine: Engine, view: View, budget: Budget) -> None
 
 
 def _answer(
-    asked: _Asked, fed: Feeding, batches: Sequence[Batch], view: View, budget: Budget
-) -> bytes:
+    asked: _Asked, feeding: Feeding, batches: Sequence[Batch], view: View, budget: Budget
+) -> _Fed:
     """Feed the sessions, unless this is a repeat. A receipt commits with the rows."""
     post, fleet, fields = asked
     if post.key and (earlier := post.earlier_answer(fleet.stored.id, view, budget.settings)):
-        return earlier
-    fed.take(batches)
+        return Outcome(False), earlier
+    fed = feeding.take(batches)
     own = {**fed.counts._asdict(), "sessions": fed.sessions, "created": fed.created, **fields}
     answer = orjson.dumps(
         own | {"expired": fed.expired} if fleet.engine.retain or fed.expired else own
     )
     if post.key:
         fed.writes.append(FleetReceipt(fleet.stored.id, post.receipt(answer, budget.settings)))
-    return answer
+    return fed, answer

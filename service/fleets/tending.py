@@ -7,11 +7,14 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
+from service.cores import Job, spread
 from service.errors import Problem, Unavailable
 from service.fleets.fleet import Fleet
+from service.fleets.singly import is_heavy
 from service.sessions import heads, learning
 from service.sessions.budget import Budget
 from service.sessions.committer import Committer
@@ -19,7 +22,7 @@ from service.sessions.log import Log
 from service.sessions.registry import Sessions
 from service.sessions.timeline import Change
 from service.sessions.upkeep import TICK
-from service.store.records import Write
+from service.store.records import Entry, Write
 from service.store.view import View
 
 # A round holds this many sessions, and takes no more once it has worked for these seconds.
@@ -41,28 +44,47 @@ class Tending:
         sessions.upkeep.start(("teaching",), self._keep_teaching())
 
     def _work(self, names: Sequence[str], teaches: bool, view: View, budget: Budget) -> _Round:
-        loader, end, done = self._sessions.loader, time.monotonic() + _SECONDS, len(names)
+        end, done = time.monotonic() + _SECONDS, len(names)
         writes, long = list[Write](), list[str]()
-        for place, entry in sorted(view.entries(names).items()):
-            if writes and time.monotonic() > end:
-                done = place
-                break
-            if entry.session.fleet is None:
-                continue
-            if entry.behind:
-                change = loader.caught_up(entry, view)
-            elif teaches or heads.current(entry, view.code) is None:
-                change = old, write = next(loader.load([entry], view)).change
-                if teaches and (plan := learning.due(old)):
-                    if not learning.is_short(old):
-                        long.append(old.session.name)
-                        continue
-                    found = learning.study(old, plan, Log(view, old.session.id), budget)
-                    change = Change(*learning.adopt(old, write, found))
-            else:
-                continue
-            writes.append(heads.sealed(change, view.code, with_kernel=True))
+        # An engine lasts only while something holds it.
+        engines = cache(self._sessions.engines.stored)
+
+        def jobs() -> Iterator[Job[Write | str | None]]:
+            nonlocal done
+            for place, entry in sorted(view.entries(names).items()):
+                if writes and time.monotonic() > end:
+                    done = place
+                    return
+                if (session := entry.session).fleet is not None:
+                    engine = engines(session.model)
+                    learns = bool(engine.learners) and (teaches or entry.behind)
+                    heavy = is_heavy(session.count * engine.filter.row_cost, learns)
+                    yield partial(self._tend, entry, teaches, view, budget), heavy
+
+        def take(found: Write | str | None) -> None:
+            if isinstance(found, str):
+                long.append(found)
+            elif found is not None:
+                writes.append(found)
+
+        spread(jobs(), take)
         return _Round(writes, done, long)
+
+    def _tend(self, entry: Entry, teaches: bool, view: View, budget: Budget) -> Write | str | None:
+        """The session's write, if it needs one; or its name, if it has too much to learn from."""
+        loader = self._sessions.loader
+        if entry.behind:
+            change = loader.caught_up(entry, view)
+        elif teaches or heads.current(entry, view.code) is None:
+            change = old, write = next(loader.load([entry], view)).change
+            if teaches and (plan := learning.due(old)):
+                if not learning.is_short(old):
+                    return old.session.name
+                found = learning.study(old, plan, Log(view, old.session.id), budget)
+                change = Change(*learning.adopt(old, write, found))
+        else:
+            return None
+        return heads.sealed(change, view.code, with_kernel=True)
 
     async def _round(self, names: Sequence[str], teaches: bool) -> _Round:
         sessions, names = self._sessions, names[:_ROUND]

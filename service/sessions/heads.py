@@ -14,7 +14,7 @@ from estimators import sparse
 from estimators.arrays import Ints
 from estimators.filters import crowds
 from estimators.filters.protocol import LAST_MEASURED as MEASURED_MARK
-from estimators.filters.protocol import NEVER
+from estimators.filters.protocol import NEVER, Carry
 from service.sessions import learning
 from service.sessions.engine import Engine
 from service.sessions.snapshot import Snapshot, Source
@@ -34,7 +34,7 @@ TIME, COUNT, LAST_MEASURED = range(14, 17)
 ESTIMATE = 17
 # A kernel is the tag, its words and what was learned, and then the packed filter.
 FILTER = LEARNED + 1
-_MOST_WORDS = 8192
+MOST_WORDS = 8192
 
 
 @lru_cache(maxsize=256)
@@ -47,7 +47,7 @@ def tag_of(code: str, fleet: int | None, followed: int | None, model: str) -> in
     return hashed(code, fleet, followed, model)
 
 
-def _marks(session: Session, code: str) -> tuple[int, int]:
+def marks(session: Session, code: str) -> tuple[int, int]:
     """The tag, and the hash of what was learned."""
     learned = hashed(session.learned) if session.learned else 0
     return tag_of(code, session.fleet, session.followed, session.model), learned
@@ -59,13 +59,23 @@ def fixed_words(engine: Engine) -> int:
     return ESTIMATE + 2 * len(names.states) + len(names.extras) * (not names.extras_ahead_only)
 
 
-def head_of(snapshot: Snapshot, code: str) -> Ints:
-    session, carry, tail = snapshot.session, snapshot.carry, snapshot.tail
-    fixed, estimate = fixed_words(snapshot.engine), snapshot.engine.filter.describe(carry)
+def of_carry(engine: Engine, carry: Carry) -> Ints:
+    """A head whose words before `TIME` are yet to be filled."""
+    fixed, estimate = fixed_words(engine), engine.filter.describe(carry)
     packed = np.empty(0, np.int64)
-    if np.count_nonzero(carry.numbers) < _MOST_WORDS:
+    if np.count_nonzero(carry.numbers) < MOST_WORDS:
         packed = sparse.pack(np.concatenate((carry.marks, carry.numbers.view(np.int64))))
-    words, (tag, learned) = np.empty(fixed + len(packed), np.int64), _marks(session, code)
+    words = np.empty(fixed + len(packed), np.int64)
+    words[TIME:ESTIMATE], words[fixed:] = carry.marks[: MEASURED_MARK + 1], packed
+    numbers, end = words[ESTIMATE:fixed].view(np.float64), 2 * len(estimate.mean)
+    numbers[:end:2], numbers[1:end:2] = estimate.mean, estimate.std
+    numbers[end:] = estimate.extra[: len(numbers) - end]
+    return words
+
+
+def head_of(snapshot: Snapshot, code: str) -> Ints:
+    session, tail = snapshot.session, snapshot.tail
+    words, (tag, learned) = of_carry(snapshot.engine, snapshot.carry), marks(session, code)
     lesson = session.fleet is not None and learning.due(snapshot) is not None
     words[:TIME] = (
         *(tag, len(words), learned, session.id, session.version),
@@ -75,10 +85,6 @@ def head_of(snapshot: Snapshot, code: str) -> Ints:
         *(snapshot.open_rows, snapshot.review_at, lesson),
         *((tail.first, tail.size, hashed(tail.names, tail.ids is None)) if tail else (0, 0, 0)),
     )
-    words[TIME:ESTIMATE], words[fixed:] = carry.marks[: MEASURED_MARK + 1], packed
-    numbers, end = words[ESTIMATE:fixed].view(np.float64), 2 * len(estimate.mean)
-    numbers[:end:2], numbers[1:end:2] = estimate.mean, estimate.std
-    numbers[end:] = estimate.extra[: len(numbers) - end]
     return words
 
 
@@ -98,7 +104,7 @@ def sealed(change: Change, code: str, with_kernel: bool = False) -> Write:
 def current(entry: Entry, code: str) -> Ints | None:
     """The entry's head, if this code wrote it."""
     words = np.frombuffer(entry.head or bytes(8), np.int64)
-    return words if words[TAG] == _marks(entry.session, code)[0] else None
+    return words if words[TAG] == marks(entry.session, code)[0] else None
 
 
 def restored(source: Source, words: Ints, tail: StoredBlock | None) -> Snapshot | None:

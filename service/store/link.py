@@ -20,7 +20,8 @@ class Link(ABC):
         """Whether an idle link is worth using again."""
 
     @abstractmethod
-    def rows(self, query: str, *values: Any) -> list[Any]: ...
+    def rows(self, query: str, *values: Any) -> list[Any]:
+        """Several threads may ask at once, and take turns."""
 
     @abstractmethod
     def stream(self, query: str) -> Generator[Any, None, None]:

@@ -1,6 +1,7 @@
 """The store on PostgreSQL, which any number of processes share."""
 
 import selectors
+import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -78,7 +79,7 @@ class PostgresLink(Link):
         self.connection = psycopg.connect(autocommit=True, **options)
         self.connection.execute(_SETTINGS + setting)
         self.connection.adapters.register_dumper(list, ListBinaryDumper)
-        self._cursor = psycopg.RawCursor(self.connection)
+        self._cursor, self._turn = psycopg.RawCursor(self.connection), threading.Lock()
 
     @property
     def alive(self) -> bool:
@@ -95,7 +96,8 @@ class PostgresLink(Link):
         return self._cursor.execute(query.replace("?", "$").encode(), own, binary=True)
 
     def rows(self, query: str, *values: Any) -> list[Any]:
-        return self._execute(query, values).fetchall()
+        with self._turn:
+            return self._execute(query, values).fetchall()
 
     def stream(self, query: str) -> Generator[Any, None, None]:
         yield from self.connection.cursor().stream(query.encode(), binary=True)

@@ -1,5 +1,6 @@
 """The store on one SQLite file, which one process owns and one connection writes."""
 
+import threading
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
@@ -44,9 +45,11 @@ class SqliteLink(Link):
             str(path), flags if writes else apsw.SQLITE_OPEN_READONLY, statementcachesize=512
         )
         self.connection.set_busy_timeout(5000)
+        self._turn = threading.Lock()
 
     def rows(self, query: str, *values: Any) -> list[Any]:
-        return self.connection.execute(query, values).fetchall()
+        with self._turn:
+            return self.connection.execute(query, values).fetchall()
 
     def stream(self, query: str) -> Generator[Any, None, None]:
         yield from self.connection.execute(query)
