@@ -139,6 +139,11 @@ class Write(NamedTuple):
         return min(first, self.drop_blocks[0]) if self.drop_blocks else first
 
     @property
+    def appends(self) -> bool:
+        """Whether rows only go on the end. That keeps the model and fleet, and empties no field."""
+        return bool(self.blocks) and self.drop_blocks is None and self.expected is not None
+
+    @property
     def light(self) -> bool:
         """Whether staging it takes only microseconds."""
         if self.delete or self.drop_checkpoints is not None or len(self.blocks) > 1 or self.fold:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from service.errors import Stale
@@ -17,18 +18,11 @@ from service.store.records import (
     Write,
 )
 
-_INSERT = f"INSERT INTO sessions ({', '.join(Session._fields)}, lesson, head) {{}}"
-_UPDATE = (
-    "UPDATE sessions SET version = column2, model = column3, count = column4, dates = column5, "
-    "stamped = column6, learned = column7, schedule = column8, folded = column9, due = column10, "
-    "fleet = column11, followed = column12, lesson = column13, head = column14 "
-    "FROM ({}) AS v WHERE id = column1 AND version = column15"
-)
-_ADVANCE = (
-    "UPDATE sessions SET version = column2, count = column3, dates = column4, stamped = column5, "
-    "lesson = column6, head = column7{due} FROM ({{}}) AS v "
-    "WHERE id = column1 AND version = column2 - 1"
-)
+Columns = dict[str, Sequence[Any]]
+# A session's columns with their types, in the order of its fields; and then a write's.
+_COLUMNS = dict(zip((*Session._fields, "lesson", "head"), "iittiiittiiiiib", strict=True))
+_KEPT = ("id", "name")
+_KEPT_BY_APPENDS = (*_KEPT, "model", "folded", "fleet", "followed")
 _PUT_BLOCKS = (
     "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
     "names = excluded.names, data = excluded.data, ids = excluded.ids"
@@ -107,19 +101,55 @@ def _check(changed: int, expected: int) -> None:
         raise Stale
 
 
+def _insert(link: Link, columns: Columns) -> None:
+    types = "".join(map(_COLUMNS.__getitem__, columns))
+    link.many(f"INSERT INTO sessions ({', '.join(columns)}) {{}}", types, list(columns.values()))
+
+
+@cache
+def _updating(names: tuple[str, ...], keeps_due: bool) -> tuple[str, str]:
+    given = {name: f"column{place}" for place, name in enumerate(names, 3)}
+    if keeps_due and "due" in given:
+        given["due"] = f"coalesce(due, {given['due']})"
+    changes = ", ".join(map(" = ".join, given.items()))
+    statement = (
+        f"UPDATE sessions SET {changes} FROM ({{}}) AS v WHERE id = column1 AND version = column2"
+    )
+    return statement, "ii" + "".join(map(_COLUMNS.__getitem__, names))
+
+
+def _update(link: Link, expected: Sequence[int], columns: Columns, appends: bool) -> None:
+    """Each column that is named costs time, and most of all one that has an index."""
+    kept = _KEPT_BY_APPENDS if appends else _KEPT
+    given = {
+        name: own
+        for name, own in columns.items()
+        if name not in kept and not (appends and own[0] is None and own.count(None) == len(own))
+    }
+    changed = link.many(
+        *_updating(tuple(given), appends), [columns["id"], expected, *given.values()]
+    )
+    _check(changed, len(expected))
+
+
+def _columns(writes: Sequence[Write]) -> Columns:
+    columns: Columns = dict(
+        zip(_COLUMNS, zip(*[w.session for w in writes], strict=True), strict=False)
+    )
+    columns["dates"] = [None if own is None else +own for own in columns["dates"]]
+    columns["head"] = [write.head for write in writes]
+    columns["lesson"] = [+write.lesson for write in writes]
+    return columns
+
+
 def _sessions(link: Link, writes: Sequence[Write]) -> None:
-    new, changed = [], dict[int, tuple[Any, ...]]()
-    for write in writes:
-        key, version, name, model, count, dates, *rest = write.session
-        own = model, count, None if dates is None else int(dates), *rest, int(write.lesson)
-        if write.expected is None:
-            new.append((key, version, name, *own, write.head))
-        else:
-            # Of several that build on one another, the first knows the stored version.
-            expected = changed[key][-1] if key in changed else write.expected
-            changed[key] = key, version, *own, write.head, expected
-    _each(link, _INSERT, "iittiiittiiiiib", new)
-    _check(_each(link, _UPDATE, "iitiiittiiiiibi", list(changed.values())), len(changed))
+    if new := [write for write in writes if write.expected is None]:
+        _insert(link, _columns(new))
+    if last := {write.session.id: write for write in writes if write.expected is not None}:
+        # Of several that build on one another, the first knows the stored version.
+        first = {w.session.id: w.expected for w in reversed(writes) if w.expected is not None}
+        appends = all(write.appends for write in writes if write.expected is not None)
+        _update(link, [first[key] for key in last], _columns(list(last.values())), appends)
 
 
 def _drops(link: Link, writes: Sequence[Write]) -> None:
@@ -153,21 +183,23 @@ def _logs(link: Link, writes: Sequence[Write], code: str) -> None:
 
 def _crowd(link: Link, write: CrowdWrite, code: str) -> None:
     new, count, fleet = len(write.created), len(write.ids), write.fleet
-    own = write.ids, write.versions, write.counts, write.dates, write.stamped
-    columns: list[Sequence[Any]] = [*own, write.lessons, write.heads]
+    columns: Columns = {
+        "id": write.ids,
+        "version": write.versions,
+        "count": write.counts,
+        "dates": write.dates,
+        "stamped": write.stamped,
+        "lesson": write.lessons,
+        "head": write.heads,
+        "due": [write.due] * count,
+    }
     if new:
-        names = (
-            "id, version, count, dates, stamped, lesson, head, name, model, fleet, followed, due"
-        )
-        alike = [[value] * new for value in (fleet.model, fleet.id, fleet.version, write.due)]
-        created = [*(column[:new] for column in columns), write.created, *alike]
-        link.many(f"INSERT INTO sessions ({names}) {{}}", "iiiiiibttiii", created)
-        columns = [column[new:] for column in columns]
+        alike = {"model": fleet.model, "fleet": fleet.id, "followed": fleet.version}
+        created = {name: own[:new] for name, own in columns.items()} | {"name": write.created}
+        _insert(link, created | {name: [value] * new for name, value in alike.items()})
     if new < count:
-        due = write.due is not None
-        columns += [[write.due] * (count - new)] * due
-        advance = _ADVANCE.format(due=", due = coalesce(due, column8)" * due)
-        _check(link.many(advance, "iiiiiib" + "i" * due, columns), count - new)
+        expected = [version - 1 for version in write.versions[new:]]
+        _update(link, expected, {name: own[new:] for name, own in columns.items()}, True)
     extend = _EXTEND_BLOCKS.format(width=write.width + 1, blob=link.blob)
     names_each = [write.names] * count
     link.many(extend, "iiitb", [write.ids, write.firsts, write.lasts, names_each, write.data])
