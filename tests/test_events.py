@@ -130,6 +130,13 @@ def test_a_fleets_stream_has_a_row_for_each_session_that_changes(pair, name):
         assert (list(events), list(chosen)) == (last, last[1:])
 
 
+def test_a_fleets_stream_has_the_sessions_of_a_large_upload(alone, name):
+    ok(alone.put(path := f"/v1/models/{name}", json=LEVEL), 201)
+    with stream(alone, path, session="7") as events:
+        post(alone, table(session=list(range(9000)), y=[1] * 9000), path)
+        assert take(events, 1)[0]["session"] == f"{name}:7"
+
+
 def test_no_state_follows_a_newer_one(pair, name):
     path, own = f"/v1/models/{name}", f"/v1/sessions/{name}:a"
     create(pair[0], LEVEL, {"session": "a", "t": 0, "y": 0}, path)

@@ -9,9 +9,10 @@ from service.errors import Unavailable
 from service.sessions import parking
 from service.store import sqlite
 from service.store.base import Writer
-from service.store.records import Parked, Session, Write
+from service.store.records import Draft, Parked, Session, Write
 from tests.calls import TREND, S, create, eventually, filtered, get, ok, post, refused, timed
-from tests.test_store import execute
+from tests.stores import copy, execute
+from tests.test_fleets import M, agrees, fleet, states
 
 ROWS = timed([t % 7 for t in range(60)])
 PARKED = "SELECT count(*) FROM blocks WHERE session < 0"
@@ -60,6 +61,92 @@ def test_pieces_of_a_failed_upload_are_cleared(serve, store, commits, monkeypatc
     with serve() as client:
         assert execute(store, PARKED) == [(0,)]
         assert post(client, ROWS)["accepted"] == 59
+
+
+@pytest.fixture
+def drafting(monkeypatch):
+    """A list of functions to call before each commit that has drafts, with their steps."""
+    monkeypatch.setattr(parking, "_DRAFTED", 1)
+    monkeypatch.setattr(parking, "_DRAFT", 2)
+    monkeypatch.setattr(parking, "_RETRY", 0.01)
+    calls, stage = [], Writer.stage
+
+    def staging(writer, writes):
+        for call in calls if (steps := {w.step for w in writes if isinstance(w, Draft)}) else ():
+            call(steps)
+        stage(writer, writes)
+
+    monkeypatch.setattr(Writer, "stage", staging)
+    return calls
+
+
+CROWD = [row | {"session": key} for row in ROWS[1:4] for key in "abcdefg"]
+
+
+def test_new_sessions_appear_only_with_the_last_commit(serve, store, tmp_path, drafting):
+    def shown(client):
+        return (
+            [(row["session"], row["t"]) for row in states(client)],
+            [ok(client.get(path))["rows"] for path in ("/v1/sessions", "/v1/models")],
+            len(ok(client.get(f"{M}/history"))["rows"]),
+            ok(client.get(M))["sessions"],
+            client.get("/v1/sessions/m:a/state").status_code,
+        )
+
+    def look(steps):
+        seen.append(shown(client))
+        if "publish" in steps:
+            assert execute(store, "SELECT count(*) FROM sessions") == [(7,)]
+            copy(store, tmp_path / "crashed.db", live=True)
+
+    with serve() as client:
+        fleet(client, TREND, ROWS[0] | {"session": "d"})
+        before, seen = shown(client), []
+        drafting.append(look)
+        assert post(client, CROWD, M)["created"] == 6
+        assert seen == [before] * 4
+        assert len(states(client)) == 7
+        assert agrees(client, "g", ROWS[1:4])
+        assert agrees(client, "d", ROWS[:4])
+    drafting.clear()
+    (tmp_path / "crashed.db").replace(store)
+    with serve() as client:
+        assert shown(client) == before
+        assert execute(store, "SELECT count(*) FROM blocks") == [(1,)]
+        assert post(client, CROWD, M)["created"] == 6
+
+
+def test_drafts_of_a_failed_upload_free_their_names(serve, store, drafting):
+    failures = ["drop", "drop", "publish"]
+
+    def fail(steps):
+        if failures and failures[-1] in steps:
+            raise Unavailable(f"The disk is too full to {failures.pop()}.")
+
+    with serve() as client:
+        fleet(client, TREND)
+        drafting.append(fail)
+        refused(client.post(f"{M}/measurements", json=CROWD), 503)
+        assert states(client) == []
+        eventually(lambda: execute(store, "SELECT count(*) FROM sessions") == [(0,)])
+        assert post(client, CROWD, M)["created"] == 7
+        assert agrees(client, "a", ROWS[1:4])
+
+
+def test_published_sessions_outlast_a_commit_that_seemed_to_fail(serve, drafting, monkeypatch):
+    def doubtful(writer):
+        monkeypatch.setattr(Writer, "commit", commit)
+        commit(writer)
+        raise Unavailable("The disk did not answer.")
+
+    commit = Writer.commit
+    drafting.append(
+        lambda steps: "publish" in steps and monkeypatch.setattr(Writer, "commit", doubtful)
+    )
+    with serve() as client:
+        fleet(client, TREND)
+        refused(client.post(f"{M}/measurements", json=CROWD), 503)
+        assert post(client, CROWD, M)["duplicates"] == len(CROWD)
 
 
 def test_the_log_is_bounded_while_readers_overlap(store, monkeypatch):

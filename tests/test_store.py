@@ -102,6 +102,14 @@ def test_a_fits_stored_rows_open_whole(serve, store, tmp_path):
 
 
 @on_both_stores
+def test_a_draft_that_a_crash_left_is_dropped(serve, store, tmp_path):
+    restore(store, tmp_path, "6.sql", "6-draft.sql")
+    with serve() as client:
+        assert_whole(client, 6)
+        assert post(client, {"session": "draft", "t": 0, "y": 0}, "/v1/models/wells")["created"]
+
+
+@on_both_stores
 def test_a_migration_applies_wholly_or_not_at_all(serve, store, monkeypatch):
     with serve() as client:
         before = create(client, LEVEL, {"t": 0, "y": 1})["state"]

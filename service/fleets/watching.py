@@ -17,7 +17,7 @@ from service.sessions.budget import Budget
 from service.sessions.committer import Commit
 from service.sessions.registry import Sessions
 from service.sessions.watching import POLL, Events, Feed, Pace, Watch, Watches
-from service.store.records import AnyWrite, CrowdWrite, ModelWrite, Write
+from service.store.records import AnyWrite, CrowdWrite, Draft, ModelWrite, Write
 from service.store.view import View
 from service.tables.formats import NDJSON
 from service.tables.output import encode
@@ -68,6 +68,8 @@ class _FleetWatch(Watch):
         elif isinstance(write, CrowdWrite) and write.fleet.id == key:
             self._names.update(write.created)
             self._ids.update(write.ids)
+        elif isinstance(write, Draft) and write.fleet == key:
+            self._doubtful |= write.step == "publish"
         elif isinstance(write, ModelWrite) and write.model.id == key:
             self._doubtful = True
         else:

@@ -12,6 +12,7 @@ class Link(ABC):
     blob: ClassVar[str]  # the type
     each: ClassVar[str]  # the `key`, from zero, and the text `value` of each item of JSON list ?1
     kind: ClassVar[str]  # of the JSON in column {}
+    sessions: ClassVar[str]  # the table, without any drafts
     unlocked: ClassVar[str]  # ends a query that passes over rows which others are changing
 
     @property

@@ -97,6 +97,8 @@ MIGRATIONS = [
     CREATE INDEX sessions_by_lesson ON sessions (id) WHERE lesson = 1;
     CREATE TABLE kernels (session INTEGER PRIMARY KEY, data BLOB NOT NULL);
     """,
+    # The spans of ids whose sessions are not there yet. INT8 has 64 bits in both databases.
+    "CREATE TABLE drafts (first INT8 PRIMARY KEY, last INT8 NOT NULL)",
 ]
 
 # PostgreSQL's stores start at this format. Both databases take each later migration.

@@ -73,6 +73,7 @@ class PostgresLink(Link):
         "WITH ORDINALITY AS item (value, place)"
     )
     kind = f"{_JSON} ->> 'kind'"
+    sessions = "sessions"  # an upload has a connection of its own, and so needs no drafts
 
     def __init__(self, url: str, setting: str = "") -> None:
         options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}

@@ -172,7 +172,27 @@ class CrowdWrite(NamedTuple):
     firsts: Sequence[int]
     lasts: Sequence[int]
     data: Sequence[bytes]
-    checkpoints: Sequence[tuple[int, Checkpoint]]
+    checkpoints: Sequence[tuple[int, Checkpoint]]  # by id. New sessions have none.
+
+    def part(self, start: int, stop: int) -> "CrowdWrite":
+        """Of some of its sessions. The last of them all bring the checkpoints."""
+        own = {name: getattr(self, name)[start:stop] for name in _BY_SESSION}
+        return self._replace(**own, checkpoints=self.checkpoints if stop >= len(self.ids) else ())
+
+
+_BY_SESSION = (
+    *("created", "ids", "versions", "counts", "dates", "stamped", "lessons", "heads"),
+    *("firsts", "lasts", "data"),
+)
+
+
+class Draft(NamedTuple):
+    """A span of new sessions' ids. Nobody sees those sessions from `open` until `publish`."""
+
+    fleet: int
+    first: int
+    last: int
+    step: Literal["open", "publish", "drop"] = "open"
 
 
 class Parked(NamedTuple):
@@ -222,4 +242,4 @@ class FitWrite(NamedTuple):
     fit: StoredFit | None = None
 
 
-AnyWrite = Write | CrowdWrite | Parked | ModelWrite | FleetReceipt | FitWrite
+AnyWrite = Write | CrowdWrite | Draft | Parked | ModelWrite | FleetReceipt | FitWrite

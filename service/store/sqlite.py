@@ -16,7 +16,7 @@ from service.errors import CannotStart, Stale
 from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
-from service.store.records import AnyWrite, FitWrite, Parked
+from service.store.records import AnyWrite, Draft, FitWrite, Parked
 from service.store.writing import drop_loose
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
@@ -37,6 +37,10 @@ class SqliteLink(Link):
     begin_reading, begin_writing = "BEGIN", "BEGIN IMMEDIATE"
     blob, each = "BLOB", "SELECT key, value FROM json_each(?1)"
     kind, unlocked = "{} ->> 'kind'", ""
+    sessions = (
+        "(SELECT * FROM sessions WHERE NOT EXISTS (SELECT 1 FROM drafts) OR id > coalesce("
+        "(SELECT last FROM drafts WHERE first <= id ORDER BY first DESC LIMIT 1), -1)) AS sessions"
+    )
     alive = True
 
     def __init__(self, path: Path, writes: bool = False) -> None:
@@ -89,7 +93,7 @@ class _Writer(Writer):
     def write(self, writes: Sequence[AnyWrite]) -> None:
         super().write(writes)
         # More pieces follow, and copying them all at once would be one long stall.
-        self._piecemeal = any(isinstance(write, Parked | FitWrite) for write in writes)
+        self._piecemeal = any(isinstance(write, Draft | Parked | FitWrite) for write in writes)
 
     @property
     def untidy(self) -> bool:

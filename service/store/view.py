@@ -61,7 +61,7 @@ def _listed(items: Sequence[object]) -> str:
 
 class View:
     def __init__(self, link: Link, code: str) -> None:
-        self._link, self.code = link, code
+        self._link, self._sessions, self.code = link, link.sessions, code
 
     def _one(self, query: str, *values: Any) -> Any:
         return next(iter(self._link.rows(query, *values)), None)
@@ -71,12 +71,12 @@ class View:
         return f"CAST(string_agg({column}, '') AS {self._link.blob})"
 
     def entry(self, name: str) -> Entry | None:
-        row = self._one(f"SELECT {_ENTRY} FROM sessions WHERE name = ?1", name)
+        row = self._one(f"SELECT {_ENTRY} FROM {self._sessions} WHERE name = ?1", name)
         return None if row is None else _entry(row)
 
     def _named(self, columns: str) -> str:
-        each = self._link.each
-        return f"SELECT {columns} FROM ({each}) AS j CROSS JOIN sessions WHERE name = j.value"
+        source = f"({self._link.each}) AS j CROSS JOIN {self._sessions}"
+        return f"SELECT {columns} FROM {source} WHERE name = j.value"
 
     def entries(self, names: Sequence[str]) -> dict[int, Entry]:
         """Of those that exist, by place."""
@@ -110,16 +110,16 @@ class View:
         return dict(zip(places, (found or "").split("\n"), strict=False))
 
     def members(self, fleet: int, after: str, limit: int) -> list[str]:
-        query = "SELECT name FROM sessions WHERE fleet = ?1 AND name > ?2 ORDER BY name LIMIT ?3"
-        return [name for (name,) in self._link.rows(query, fleet, after, limit)]
+        query = "SELECT name FROM {} ORDER BY name LIMIT ?3"
+        return [name for (name,) in self._among(query, Among(fleet, after), limit)]
 
     def _among(self, query: str, among: Among, *values: Any) -> list[Any]:
         """In the query, {} is the table and its condition. Its own values start at ?3."""
-        source = "sessions WHERE"
+        source = f"{self._sessions} WHERE"
         if among.only is not None:
             values = *values, _listed(among.only)
             each = self._link.each.replace("?1", f"?{2 + len(values)}")
-            source = f"({each}) AS j CROSS JOIN sessions WHERE name = j.value AND"
+            source = f"({each}) AS j CROSS JOIN {self._sessions} WHERE name = j.value AND"
         query = query.format(f"{source} fleet = ?1 AND name > ?2")
         return self._link.rows(query, among.fleet, among.after, *values)
 
@@ -165,11 +165,11 @@ class View:
         return (names.split("/"), heads) if names else ([], b"")
 
     def size_of(self, fleet: int) -> int:
-        return int(self._one("SELECT count(*) FROM sessions WHERE fleet = ?1", fleet)[0])
+        return int(self._among("SELECT count(*) FROM {}", Among(fleet))[0][0])
 
     def longest(self, fleet: int) -> int:
         """The most rows that any of its sessions has."""
-        return int(self._one("SELECT max(count) FROM sessions WHERE fleet = ?1", fleet)[0] or 0)
+        return int(self._among("SELECT max(count) FROM {}", Among(fleet))[0][0] or 0)
 
     def apart_from(self, fleet: StoredModel, limit: int) -> list[str]:
         """Its sessions that have caught up with it, and yet have another model."""
@@ -198,10 +198,10 @@ class View:
         return self._link.rows(query, listing.after, listing.limit or _NO_LIMIT, f"%{text}%")
 
     def catalogue(self, listing: Listing) -> list[Any]:
-        return self._catalogue("sessions", "model", "count", listing)
+        return self._catalogue(self._sessions, "model", "count", listing)
 
     def models(self, listing: Listing) -> list[Any]:
-        members = "(SELECT count(*) FROM sessions WHERE fleet = models.id)"
+        members = f"(SELECT count(*) FROM {self._sessions} WHERE fleet = models.id)"
         return self._catalogue("models", "model", members, listing)
 
     def fits(self, listing: Listing, collection: Collection = "fits") -> list[Any]:
@@ -303,7 +303,10 @@ class View:
         return [str(name) for (name,) in self._link.rows(query, now, limit)]
 
     def lessons(self, start: int, limit: int) -> list[tuple[int, str]]:
-        """The id and name of sessions that have learning to do, from an id on."""
+        """The id and name of sessions that have learning to do, from an id on.
+
+        Here and in `due_to_fold` drafts are listed too, since passing over them takes long.
+        """
         query = "SELECT id, name FROM sessions WHERE lesson = 1 AND id >= ?1 ORDER BY id LIMIT ?2"
         return self._link.rows(query, start, limit)
 

@@ -10,6 +10,7 @@ from service.store.link import Link
 from service.store.records import (
     AnyWrite,
     CrowdWrite,
+    Draft,
     FitWrite,
     FleetReceipt,
     ModelWrite,
@@ -63,6 +64,8 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
     for write in others:
         if isinstance(write, CrowdWrite):
             _crowd(link, write, code)
+        elif isinstance(write, Draft):
+            _draft(link, write)
         elif isinstance(write, Parked):
             _park(link, write)
         elif isinstance(write, ModelWrite):
@@ -88,6 +91,8 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
 def drop_loose(link: Link) -> None:
     """Delete the pieces of any upload or fit that was never stored whole."""
     link.run("DELETE FROM blocks WHERE session < 0")
+    for first, last in link.rows("SELECT first, last FROM drafts"):
+        _drop_draft(link, first, last)
     stored = "SELECT id FROM fits UNION ALL SELECT id FROM classifiers"
     link.run(f"DELETE FROM fit_pieces WHERE fit NOT IN ({stored})")
 
@@ -204,6 +209,21 @@ def _crowd(link: Link, write: CrowdWrite, code: str) -> None:
     names_each = [write.names] * count
     link.many(extend, "iiitb", [write.ids, write.firsts, write.lasts, names_each, write.data])
     _each(link, _PUT_CHECKPOINTS, "itib", [(key, code, *own) for key, own in write.checkpoints])
+
+
+def _draft(link: Link, write: Draft) -> None:
+    if write.step == "open":
+        link.run("INSERT INTO drafts VALUES (?1, ?2)", write.first, write.last)
+    elif write.step == "publish":
+        _check(link.run("DELETE FROM drafts WHERE first = ?1", write.first), 1)
+    # After a commit whose outcome is unknown, it may be published already.
+    elif link.rows("SELECT 1 FROM drafts WHERE first = ?1", write.first):
+        _drop_draft(link, write.first, write.last)
+
+
+def _drop_draft(link: Link, first: int, last: int) -> None:
+    for table, key in (("blocks", "session"), ("sessions", "id"), ("drafts", "first")):
+        link.run(f"DELETE FROM {table} WHERE {key} BETWEEN ?1 AND ?2", first, last)
 
 
 def _park(link: Link, write: Parked) -> None:

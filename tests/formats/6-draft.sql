@@ -1,0 +1,4 @@
+-- To follow 6.sql: a draft, as a crash in the middle of an upload leaves it.
+INSERT INTO "blocks" VALUES(2305843009213693952,0,0,'["y"]',X'00000000000000000000000000000000',NULL);
+INSERT INTO "drafts" VALUES(2305843009213693952,2305843009213693952);
+INSERT INTO "sessions" VALUES(2305843009213693952,1,'wells:draft','{"kind":"trend","channels":["y"]}',1,0,0,NULL,NULL,NULL,NULL,1902329341638160694,1,0,NULL);
