@@ -150,6 +150,18 @@ def test_a_repeated_key_repeats_the_answer(client):
     assert member(client, "a")["state"]["count"] == 1
 
 
+def test_a_retry_is_told_from_another_sessions_rows_and_from_a_second_copy(client):
+    def rows(**values):
+        return [{"session": v, "t": t, "y": y} for v in values for t, y in values[v]]
+
+    first = {"a": [(1, 1), (2, 2)], "b": [(1, 5), (2, 6)], "c": [(1, 1), (2, 2)], "d": [(2, 2)]}
+    fleet(client, TREND, rows(**first))
+    again = {"a": first["a"], "b": first["a"], "c": [(2, 2), (2, 2)], "d": [(1, 1)]}
+    answer = post(client, rows(**again), M)
+    assert (answer["accepted"], answer["duplicates"], answer["sessions"]) == (4, 3, 4)
+    assert [member(client, value)["state"]["count"] for value in "abcd"] == [2, 4, 3, 2]
+
+
 def test_the_state_table_pages_and_keeps_each_form_of_time(client):
     fleet(client, LEVEL, [{"session": k, "t": 1.7e9 + k, "y": k} for k in range(5)])
     post(client, {"session": 4, "t": "1700000009.000000001"}, M)

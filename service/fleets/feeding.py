@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from estimators.arrays import Flags, Ints
+from estimators.arrays import Ints
 from estimators.learning.series import LEAST_READINGS
 from service.cores import Job, cores, spread
 from service.errors import Conflict, Invalid
@@ -15,8 +15,9 @@ from service.fleets.crowd import Extension, Members
 from service.fleets.fleet import Batch
 from service.fleets.names import invalid_names
 from service.fleets.outcome import Outcome
+from service.fleets.retries import retried
 from service.fleets.singly import Singly, groups
-from service.sessions import heads, timeline
+from service.sessions import heads
 from service.sessions.budget import Budget
 from service.sessions.loading import Loader
 from service.store.view import View
@@ -85,7 +86,7 @@ class Feeding:
             return
         members = Members.of(fleet, new, known, stored)
         ids = dict(zip(new, members.fixed[:, heads.ID].tolist(), strict=False))
-        members = members.at(~self._repeated(batch, members))
+        members = self._without_retries(batch, members)
         counts = np.zeros(len(batch.names), np.int64)
         counts[members.places] = members.fixed[:, heads.COUNT]
         sizes = np.diff(batch.bounds)
@@ -141,19 +142,9 @@ class Feeding:
             self._outcome.refuse(batch.names[new[k]], Invalid(fault))
         return [place for k, place in enumerate(new) if k not in faults], apart
 
-    def _repeated(self, batch: Batch, members: Members) -> Flags:
-        """Count the sessions that have all their rows already. A retry then builds no filter."""
-        engine, fixed, times = batch.fleet.engine, members.fixed, batch.rows.times
-        first, end = batch.bounds[members.places], batch.bounds[members.places + 1]
-        past = engine.clock.instant(times[end - 1]) <= fixed[:, heads.TIME]
-        repeated: Flags = past & (times[first] > fixed[:, heads.FOLDED]) & batch.timed
-        if not repeated.any():
-            return repeated
-        for k in np.flatnonzero(repeated).tolist():
-            self._budget.afford()
-            rows, key = batch.rows[first[k] : end[k]], fixed.item(k, heads.ID)
-            repeated[k] = not len(timeline.unstored(rows, key, engine, self._view))
-        outcome, duplicates = self._outcome, int((end - first)[repeated].sum())
-        outcome.counts = outcome.counts.plus(Counts(duplicates=duplicates))
-        outcome.sessions += int(repeated.sum())
-        return repeated
+    def _without_retries(self, batch: Batch, members: Members) -> Members:
+        found = retried(batch, members, self._view, self._budget)
+        outcome, rows = self._outcome, np.diff(batch.bounds)[members.places[found]].sum()
+        outcome.counts = outcome.counts.plus(Counts(duplicates=int(rows)))
+        outcome.sessions += int(found.sum())
+        return members.at(~found) if rows else members

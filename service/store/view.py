@@ -247,11 +247,12 @@ class View:
                 yield rows
 
     def blocks_at(self, starts: Sequence[tuple[int, int]]) -> dict[int, StoredBlock]:
-        """By session, the blocks that these sessions have at these times."""
+        """By session, the last block of each to start by its time."""
+        key, time = "CAST(substr(j.value, 1, 20) AS BIGINT)", "CAST(substr(j.value, 21) AS BIGINT)"
         query = (
             f"SELECT session, first, last, names, data, ids FROM ({self._link.each}) AS j "
-            "CROSS JOIN blocks WHERE session = CAST(substr(j.value, 1, 20) AS BIGINT) "
-            "AND first = CAST(substr(j.value, 21) AS BIGINT)"
+            f"CROSS JOIN blocks WHERE session = {key} "
+            f"AND first = ({_START_OF_BLOCK.replace('?1', key).replace('?2', time)})"
         )
         keys = [f"{session:020}{first}" for session, first in starts]
         rows = self._link.rows(query, _listed(keys)) if keys else []
