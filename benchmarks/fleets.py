@@ -4,6 +4,8 @@ import gzip
 import os
 import sys
 import time
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -13,6 +15,7 @@ import polars as pl
 from benchmarks.report import Result, seconds
 from benchmarks.traffic import TREND, create, load
 from service.tables.formats import CSV
+from tests.nonlinear_models import WALK
 from tests.server import running, serving
 from tests.stores import new_database
 
@@ -114,6 +117,43 @@ def speeds(folder):
                 yield Result(*own, f"{target:,}", rate / target, 1)
 
 
+def spread_uploads():
+    """What each is, its model, and the sessions and the rows that each has in it."""
+    yield "10,000 `trend` sessions, a row each", TREND, 10_000, 1
+    yield (
+        "1,000 seasonal sessions of 200 rows",
+        TREND | {"seasons": [{"period": 600, "harmonics": 6}]},
+        1000,
+        200,
+    )
+    yield "200 particle filters of 20 rows", WALK | {"method": "particle"}, 200, 20
+    yield "100 new sessions that learn from 2,000 rows", LEARNING, 100, 2000
+    yield "300 new sessions that learn from 64 rows", LEARNING, 300, 64
+
+
+def allow(process, cores):
+    for thread in Path(f"/proc/{process.pid}/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
+
+
+def spreading(folder):
+    """Each upload on one core and on all, in turns. The best of each counts."""
+    every, names = os.sched_getaffinity(0), map("m{}".format, count())
+    with serving(folder / "cores.db") as (process, client):
+        for what, model, sessions, rows in spread_uploads():
+            frame, times = readings(np.arange(sessions), range(rows)), {1: [], len(every): []}
+            for cores in [{min(every)}, every] * 5:
+                client.put(f"/v1/models/{(name := next(names))}", json=model).raise_for_status()
+                allow(process, cores)
+                times[len(cores)].append(upload(client, name, frame))
+            alone, spread = min(times[1]), min(times[len(every)])
+            what = f"On {len(every)} cores: an upload to {what}"
+            yield Result(
+                what, f"{spread:.3f} s", f"one core {alone:.3f} s", alone / spread, 0.7 * len(every)
+            )
+
+
 def at_size(folder, size):
     """Microseconds a session for an upload and for the state, and the peak memory of each."""
     parts = np.array_split(np.arange(size), size // 10_000)
@@ -150,4 +190,5 @@ def growth(folder):
 
 def measure(folder):
     yield from speeds(folder)
+    yield from spreading(folder)
     yield from growth(folder)

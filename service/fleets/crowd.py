@@ -3,7 +3,7 @@
 It takes the sessions whose rows go on the end of the log, and leaves the rest to the timeline.
 """
 
-from itertools import pairwise
+import io
 from typing import NamedTuple
 
 import numpy as np
@@ -165,8 +165,8 @@ def _timed(batch: Batch, firsts: Ints, now: int) -> Batch:
 
 
 def _pieces(words: Ints, bounds: Ints) -> list[bytes]:
-    whole = words.tobytes()
-    return [whole[start:stop] for start, stop in pairwise((8 * bounds).tolist())]
+    whole = io.BytesIO(words.tobytes())
+    return list(map(whole.read, (8 * np.diff(bounds)).tolist()))
 
 
 def _blocks(rows: Readings, bounds: Ints) -> list[bytes]:

@@ -94,6 +94,8 @@ class Batch(NamedTuple):
         return Batch(fleet, distinct, rows[order], bounds, timed, dates, frozenset(distinct))
 
     def only(self, places: Ints) -> "Batch":
+        if np.array_equal(places, np.arange(len(self.names))):
+            return self
         sizes = self.bounds[places + 1] - self.bounds[places]
         bounds = np.append(0, np.cumsum(sizes))
         picks = np.repeat(self.bounds[places] - bounds[:-1], sizes) + np.arange(bounds[-1])

@@ -5,7 +5,6 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +63,13 @@ class SqliteLink(Link):
 
     def many(self, statement: str, types: str, columns: Sequence[Sequence[Any]]) -> int:
         """Many rows to a statement, since each statement hands over the GIL and waits for it."""
-        changes, start, count = 0, 0, len(columns[0])
+        changes, start, count, width = 0, 0, len(columns[0]), len(types)
         while start < count:
             size = _MANY if count - start >= _MANY else min(count - start, _FEW)
-            own = columns if size == count else [c[start : start + size] for c in columns]
-            values = tuple(chain.from_iterable(zip(*own, strict=True)))
-            self.connection.execute(_with_values(statement, len(types), size), values)
+            values = [None] * (size * width)
+            for place, column in enumerate(columns):
+                values[place::width] = column[start : start + size]
+            self.connection.execute(_with_values(statement, width, size), values)
             changes, start = changes + self.connection.changes(), start + size
         return changes
 
