@@ -79,19 +79,22 @@ class Batch(NamedTuple):
         fleet, names, rows, timed, dates = delivery
         if not len(rows):
             return Batch(fleet, [], rows, np.zeros(1, np.int64), timed, dates)
-        owners = names.rank("dense").to_numpy().astype(np.int64) - 1
-        bounds = np.append(0, np.cumsum(np.bincount(owners)))
+        groups = names.to_frame("name").with_row_index().group_by("name").agg("index").sort("name")
+        sizes = groups["index"].list.len().to_numpy().astype(np.int64)
+        bounds = np.append(0, np.cumsum(sizes))
         if (cells := (len(bounds) - 1) * _CELLS_A_SESSION) > settings.max_cells:
             raise TooLarge(
                 f"The rows name {len(bounds) - 1:,} sessions, which count as {cells:,} cells, "
                 f"{settings.beyond('max_cells')}. Send fewer sessions at a time."
             )
-        order = np.argsort(owners, kind="stable")
-        gaps = np.diff(rows.times[order])[np.diff(owners[order]) == 0]
-        if timed and (gaps <= 0).any():
-            order = np.lexsort([*fleet.engine.order_keys(rows), owners])
-        distinct = names.gather(order[bounds[:-1]]).to_list()
-        return Batch(fleet, distinct, rows[order], bounds, timed, dates, frozenset(distinct))
+        rows = rows[groups["index"].explode().to_numpy().astype(np.int64)]
+        unordered = rows.times[1:] <= rows.times[:-1]
+        unordered[bounds[1:-1] - 1] = False
+        if timed and unordered.any():
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            rows = rows[np.lexsort([*fleet.engine.order_keys(rows), owners])]
+        distinct = groups["name"].to_list()
+        return Batch(fleet, distinct, rows, bounds, timed, dates, frozenset(distinct))
 
     def only(self, places: Ints) -> "Batch":
         if np.array_equal(places, np.arange(len(self.names))):
