@@ -1,10 +1,10 @@
 """The store on one SQLite file, which one process owns and one connection writes."""
 
+import threading
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from service.errors import CannotStart, Stale
 from service.store.base import Pool, Store, Writer
 from service.store.link import Link
 from service.store.migrations import migrate, stored_format
-from service.store.records import AnyWrite, FitWrite, Parked
+from service.store.records import AnyWrite, Draft, FitWrite, Parked
 from service.store.writing import drop_loose
 
 # Statements take any number of rows up to the first, or else the second, so that few are compiled.
@@ -36,6 +36,10 @@ class SqliteLink(Link):
     begin_reading, begin_writing = "BEGIN", "BEGIN IMMEDIATE"
     blob, each = "BLOB", "SELECT key, value FROM json_each(?1)"
     kind, unlocked = "{} ->> 'kind'", ""
+    sessions = (
+        "(SELECT * FROM sessions WHERE NOT EXISTS (SELECT 1 FROM drafts) OR id > coalesce("
+        "(SELECT last FROM drafts WHERE first <= id ORDER BY first DESC LIMIT 1), -1)) AS sessions"
+    )
     alive = True
 
     def __init__(self, path: Path, writes: bool = False) -> None:
@@ -44,9 +48,11 @@ class SqliteLink(Link):
             str(path), flags if writes else apsw.SQLITE_OPEN_READONLY, statementcachesize=512
         )
         self.connection.set_busy_timeout(5000)
+        self._turn = threading.Lock()
 
     def rows(self, query: str, *values: Any) -> list[Any]:
-        return self.connection.execute(query, values).fetchall()
+        with self._turn:
+            return self.connection.execute(query, values).fetchall()
 
     def stream(self, query: str) -> Generator[Any, None, None]:
         yield from self.connection.execute(query)
@@ -57,12 +63,13 @@ class SqliteLink(Link):
 
     def many(self, statement: str, types: str, columns: Sequence[Sequence[Any]]) -> int:
         """Many rows to a statement, since each statement hands over the GIL and waits for it."""
-        changes, start, count = 0, 0, len(columns[0])
+        changes, start, count, width = 0, 0, len(columns[0]), len(types)
         while start < count:
             size = _MANY if count - start >= _MANY else min(count - start, _FEW)
-            own = columns if size == count else [c[start : start + size] for c in columns]
-            values = tuple(chain.from_iterable(zip(*own, strict=True)))
-            self.connection.execute(_with_values(statement, len(types), size), values)
+            values = [None] * (size * width)
+            for place, column in enumerate(columns):
+                values[place::width] = column[start : start + size]
+            self.connection.execute(_with_values(statement, width, size), values)
             changes, start = changes + self.connection.changes(), start + size
         return changes
 
@@ -86,7 +93,7 @@ class _Writer(Writer):
     def write(self, writes: Sequence[AnyWrite]) -> None:
         super().write(writes)
         # More pieces follow, and copying them all at once would be one long stall.
-        self._piecemeal = any(isinstance(write, Parked | FitWrite) for write in writes)
+        self._piecemeal = any(isinstance(write, Draft | Parked | FitWrite) for write in writes)
 
     @property
     def untidy(self) -> bool:
