@@ -7,6 +7,7 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
+from service.routes.attending import read_stored
 from service.routes.bodies import read_json, read_upload, sessions_of, work_on
 from service.routes.reference import answers
 from service.routes.replies import Name, json_reply
@@ -44,7 +45,8 @@ async def get_crossing(
 ) -> Response:
     """How likely a state is to reach a level within a horizon, and when."""
     now = time.time_ns()
-    answer = await sessions_of(request).read(
+    answer = await read_stored(
+        request,
         name,
         lambda source, *at: predict_crossing(
             timeline.reopen(source, *at).snapshot, query, now, *at
@@ -74,7 +76,7 @@ async def post_decide_on_state(
 async def get_diagnostics(request: Request, name: Name, _: Annotated[NoQuery, Query()]) -> Response:
     """Whether the model fits the newest 2,000 rows, and what to do if it does not."""
     now = time.time_ns()
-    answer = await sessions_of(request).read(
-        name, lambda source, *at: diagnose(timeline.reopen(source, *at).snapshot, now, *at)
+    answer = await read_stored(
+        request, name, lambda source, *at: diagnose(timeline.reopen(source, *at).snapshot, now, *at)
     )
     return json_reply(orjson.dumps(answer))

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.bodies import read_upload, sessions_of
+from service.routes.attending import attended, read_stored
+from service.routes.bodies import read_upload, sessions_of, work_on
 from service.routes.reference import answers, table_body
 from service.routes.replies import (
     Name,
@@ -18,7 +19,6 @@ from service.routes.replies import (
 from service.schemas.answers import Rows, State
 from service.schemas.queries import ForecastQuery, PredictQuery, SessionHistoryQuery, StateQuery
 from service.sessions import future, past
-from service.sessions.budget import Budget
 from service.sessions.moments import at_moment
 from service.sessions.snapshot import state_json
 
@@ -50,8 +50,8 @@ async def get_history(
     """The estimate at each stored row, beside what was measured and expected; or on a grid."""
     media = wanted_media(request, query)
     window = window_of(query, media, time.time_ns())
-    page = await sessions_of(request).read(
-        name, lambda source, *at: past.history(source, window, query, *at)
+    page = await read_stored(
+        request, name, lambda source, *at: past.history(source, window, query, *at)
     )
     return await page_reply(request, page, window, media)
 
@@ -62,8 +62,9 @@ async def get_forecast(
 ) -> Response:
     """Evenly spaced rows after the newest, with a band for each channel's next readings."""
     sessions = sessions_of(request)
-    snapshot, budget = await sessions.snapshot(name), Budget(sessions.settings)
-    frame = await sessions.compute(future.forecast, snapshot, query, time.time_ns(), budget)
+    snapshot = await sessions.snapshot(name)
+    with attended(request) as budget:
+        frame = await sessions.compute(future.forecast, snapshot, query, time.time_ns(), budget)
     return await table_reply(request, frame, wanted_media(request, query), {})
 
 
@@ -80,11 +81,11 @@ async def predict(
     With `under` and `over`, `<channel>_decision` is the number of least expected cost.
     """
     sessions, upload = sessions_of(request), await read_upload(request)
-    snapshot, budget = await sessions.snapshot(name), Budget(sessions.settings)
-    frame, intake = await sessions.compute(
-        lambda: future.predict(
-            snapshot, upload.table(sessions.settings), query, time.time_ns(), budget
+    snapshot = await sessions.snapshot(name)
+    with attended(request) as budget:
+        table = await work_on(request, upload, upload.table, sessions.settings)
+        frame, intake = await sessions.compute(
+            future.predict, snapshot, table, query, time.time_ns(), budget
         )
-    )
     around = {"ignored_columns": list(intake.unused), **intake.counts}
     return await table_reply(request, frame, wanted_media(request, query), around)

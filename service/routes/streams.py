@@ -17,6 +17,7 @@ from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.types import Receive, Scope, Send
 
 from service.errors import Unavailable
+from service.routes.attending import hung_up
 from service.sessions.watching import Feed
 
 EVENT_STREAM = "text/event-stream"
@@ -59,11 +60,6 @@ def _drop_if_stuck(receive: Receive) -> None:
         transport.abort()
 
 
-async def _hung_up(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-
-
 class EventStream(Response):
     """What goes wrong before the feed has opened is an ordinary error."""
 
@@ -102,7 +98,7 @@ class EventStream(Response):
                 await asyncio.sleep(_PING)
                 await write(KEEPALIVE_COMMENT)
 
-        works = pump(), ping(), _hung_up(receive), stopping.wait()
+        works = pump(), ping(), hung_up(receive), stopping.wait()
         tasks = [asyncio.create_task(work) for work in works]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -19,6 +19,7 @@ from service.tables.table import (
     make_table,
     packed,
     spread,
+    text_series,
 )
 
 # Fewer cells than this cost more as a series than as a list.
@@ -150,7 +151,7 @@ class _Gathered:
         part = packed(cells)
         if isinstance(part, list):
             self._widths.add(list_width(part))
-            part = _texts(part)
+            part = text_series(part)
         elif part.dtype != pl.Null:
             self._widths.add(None)
         self._parts.append(part)
@@ -161,7 +162,7 @@ class _Gathered:
         if kinds == {pl.Int64(), pl.Float64()} and all(map(_fits_a_float, self._parts)):
             kinds = {pl.Float64()}
         if len(kinds) > 1:
-            parts = [_texts(part.to_list()) for part in in_turns(self._parts) if len(part)]
+            parts = [text_series(part.to_list()) for part in in_turns(self._parts) if len(part)]
         else:
             kind = next(iter(kinds), pl.Null())
             parts = [part.cast(kind) for part in self._parts]
@@ -186,17 +187,3 @@ class _Gathered:
 
 def _fits_a_float(part: pl.Series) -> bool:
     return part.dtype != pl.Int64 or part.is_between(-(2**53), 2**53, "none").all()
-
-
-def _texts(cells: list[Any]) -> pl.Series:
-    texts = [
-        cell if cell is None or type(cell) is str else _text(cell)
-        for cell in in_turns(cells, CELLS_A_TURN)
-    ]
-    return pl.Series(texts, dtype=pl.String)
-
-
-def _text(cell: Any) -> str:
-    """As `as_text`, but infinity stays apart from null."""
-    whole = type(cell) is float and cell.is_integer()
-    return str(int(cell)) if whole else pydantic_core.to_json(cell).decode()

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import orjson
 import polars as pl
+import pydantic_core
 
 from service.errors import Invalid, TooLarge, shown
 from service.settings import Settings
+from service.tables.pacing import CELLS_A_TURN, in_turns
 
 # A short column stays a list, since a data frame costs more than the rest of a small request.
 Column = list[Any] | pl.Series
@@ -157,7 +158,11 @@ def as_series(column: Column) -> pl.Series:
     """Any column as a series. Cells of mixed kinds become text."""
     if isinstance(cells := packed(column), pl.Series):
         return cells
-    return pl.Series([as_text(cell) for cell in cells], dtype=pl.String)
+    return text_series(cells)
+
+
+def text_series(cells: list[Any]) -> pl.Series:
+    return pl.Series([as_text(cell) for cell in in_turns(cells, CELLS_A_TURN)], dtype=pl.String)
 
 
 def as_text(cell: Any) -> str | None:
@@ -166,7 +171,4 @@ def as_text(cell: Any) -> str | None:
     # As an identifier or a session's name, 7.0 is 7.
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    try:
-        return orjson.dumps(cell, default=str).decode()
-    except TypeError:
-        return str(cell)
+    return pydantic_core.to_json(cell, fallback=str).decode()
