@@ -2,10 +2,13 @@
 
 A job's floor is what its kernel takes in this process, or Polars for a format, plus an empty
 request or command. Its gap is its time over that. Its growth is its time for each row that it
-needs at the large size, over the same at the small one. `python -m benchmarks.survey` prints all.
+needs at the large size, over the same at the small one.
+
+`python -m benchmarks.survey [kind… formats commands]` prints every row.
 """
 
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -37,7 +40,7 @@ class Row(NamedTuple):
         return self.large.seconds / self.small.seconds * self.small.needs / self.large.needs
 
 
-def surveyed(folder):
+def surveyed(folder, wanted=()):
     with ExitStack() as stack:
         stores = {"SQLite": folder / "survey.db"}
         if os.environ.get("TEST_POSTGRES"):
@@ -46,7 +49,9 @@ def surveyed(folder):
             survey_jobs.Server(name, store, stack.enter_context(serving(store))[1].base_url.port)
             for name, store in stores.items()
         ]
-        for jobs, rows in survey_jobs.every(servers, folder):
+        for group, jobs, rows in survey_jobs.every(servers, folder):
+            if wanted and group not in wanted:
+                continue
             small, large = dict(jobs(max(rows // 100, 50))), dict(jobs(rows))
             yield from (Row(what, small[what], large[what]) for what in large)
 
@@ -55,13 +60,21 @@ def shown(timing):
     return f"{timing.seconds * 1000:,.1f} ms with {timing.rows:,} rows"
 
 
+def worst(rows, figure, count):
+    """Of each job, only the kind and store that do worst."""
+    jobs = {}
+    for row in sorted(rows, key=figure, reverse=True):
+        jobs.setdefault(row.what.partition(", ")[0], row)
+    return list(jobs.values())[:count]
+
+
 def measure(folder):
     rows = list(surveyed(folder))
-    for row in sorted(rows, key=lambda row: -row.worse.gap)[:WORST_GAPS]:
+    for row in worst(rows, lambda row: row.worse.gap, WORST_GAPS):
         worse = row.worse
         floor = f"its floor, {worse.floor * 1000:,.1f} ms"
         yield Result(f"Gap: {row.what}", shown(worse), floor, 1 / worse.gap, 1 / GAP_TARGET)
-    for row in sorted(rows, key=lambda row: -row.growth)[:WORST_GROWTHS]:
+    for row in worst(rows, lambda row: row.growth, WORST_GROWTHS):
         sizes = shown(row.large), shown(row.small)
         yield Result(f"Growth: {row.what}", *sizes, 1 / row.growth, 1 / GROWTH_TARGET)
     for size in ("small", "large"):
@@ -75,6 +88,6 @@ def measure(folder):
 if __name__ == "__main__":
     warm_up(Settings())
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as folder:
-        for row in surveyed(Path(folder).resolve()):
+        for row in surveyed(Path(folder).resolve(), sys.argv[1:]):
             sizes = (f"{shown(own)} | {own.gap:.1f}" for own in (row.small, row.large))
             print(row.what, *sizes, f"{row.growth:.2f}", sep=" | ", flush=True)

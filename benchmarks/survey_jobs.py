@@ -9,6 +9,7 @@ from functools import partial
 from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
+from secrets import token_hex
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ from service.tables.formats import ARROW, BY_NAME, CSV, JSON, NDJSON, PARQUET
 from tests.server import ESTIMAND, ROOT
 
 # The large size is ten times a usual large table, or what the kernel gets through in these seconds.
-LARGE, FILTER_SECONDS, FIT_SECONDS = 2_000_000, 0.3, 1
+LARGE, FILTER_SECONDS, FIT_SECONDS = 2_000_000, 0.2, 0.5
 HORIZON, FEW = 600, 1000
 S, F = "/v1/sessions/survey", "/v1/fits/survey"
 PLAIN = {"kind": "level", "channels": ["y"], "measurement_std": 0.05, "process_std": 0.01}
@@ -53,7 +54,7 @@ class Timing(NamedTuple):
 def best(call):
     """Of up to five tries, while they are quick."""
     times = [seconds(call)]
-    while len(times) < 5 and sum(times) < 0.1:
+    while len(times) < 5 and sum(times) < 0.3:
         times.append(seconds(call))
     return min(times)
 
@@ -158,7 +159,7 @@ def model_jobs(servers, model, rows):
     reads = {
         "": (0, 1),
         "/state": (0, 1),
-        "/state?ahead=600": (row, 1),
+        f"/state?ahead={HORIZON}": (kernel.forecasting(ahead[:1] - 1 + HORIZON), 1),
         f"/state?at={middle}": (row * chunk, chunk),
         "/measurements?format=arrow": (best(partial(arrow, kernel.frame)), rows),
         **{f"/history?format=arrow{way}": (taken, rows) for way, taken in histories.items()},
@@ -177,7 +178,8 @@ def model_jobs(servers, model, rows):
         timed, once = partial(server.timed, rows), partial(server.timed, rows, repeat=seconds)
         later, earlier = count(times[-1] + 1), count(times[-few] + 0.25, 0.125)
         post, future = ("POST", f"{S}/measurements"), arrow(pl.DataFrame({"t": ahead}))
-        jobs = {"creating": once(0, 1, "PUT", S, model)}
+        jobs = {"creating": timed(0, 1, "PUT", lambda: f"{S}-{token_hex()}", model)}
+        server.call("PUT", S, model)
         jobs["an upload"] = once(whole, rows, *post, body, ARROW)
         jobs["its retry"] = timed(kernel.bare, rows, *post, body, ARROW)
         for path, floor in reads.items():
@@ -304,15 +306,15 @@ def command_jobs(servers, folder, rows):
 
 
 def every(servers, folder):
-    """Each group of jobs, and its large size."""
+    """Each group's name, its jobs, and its large size."""
     for model in map(example, KINDS.values()):
         rows = min(LARGE, int(FILTER_SECONDS * FEW / Kernel(model, FEW).recorded))
-        yield partial(model_jobs, servers, model), rows
-    yield partial(format_jobs, servers), LARGE
+        yield model["kind"], partial(model_jobs, servers, model), rows
+    yield "formats", partial(format_jobs, servers), LARGE
     for document in map(example, [*FIT_KINDS.values(), *POSTERIORS.values()]):
         spec, rows = parse_fit(document), LARGE
         while rows > 500 and spec.seconds(rows) * (1 + spec.refits(rows)) > FIT_SECONDS:
             rows //= 2
         what = f"`{document.get('method', document['kind'])}`"
-        yield partial(fit_jobs, servers, what, document), rows
-    yield partial(command_jobs, servers, folder), LARGE
+        yield document["kind"], partial(fit_jobs, servers, what, document), rows
+    yield "commands", partial(command_jobs, servers, folder), LARGE

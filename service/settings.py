@@ -1,13 +1,13 @@
 """Settings. Each is also an environment variable: its name in capitals, after `ESTIMAND_`."""
 
 import ipaddress
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from service.cores import cores
 from service.memory import usable_memory
 
 
@@ -56,7 +56,7 @@ class Settings(BaseSettings):
     max_generated_rows: PositiveInt = 10_000_000
     max_cells: PositiveInt = Field(default_factory=lambda: min(200_000_000, usable_memory() // 64))
     max_seconds: PositiveFloat = 120
-    max_workers: PositiveInt = Field(default_factory=lambda own: _share(os.cpu_count() or 1, own))
+    max_workers: PositiveInt = Field(default_factory=lambda own: _share(cores(), own))
     max_streams: PositiveInt = 2048
     max_requests: PositiveInt = 2048
     # NumPy, Polars and Arrow each keep freed memory for their own use, so the share is small.

@@ -1,5 +1,6 @@
 """The `estimand` command. Each part imports what it needs, so that none waits for the others'."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from service.errors import CannotStart, Problem
 def main(arguments: Sequence[str] | None = None) -> None:
     # It is None if the shell closed it, to hear no messages.
     sys.stderr = sys.stderr or io.StringIO()
+    # At the usual rate, a tenth of the time to start goes on scanning the libraries' objects.
+    gc.set_threshold(100_000)
     try:
         _run(parse(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:

@@ -7,8 +7,9 @@ from pathlib import Path
 from service.cli.local import UNLIMITED, check_source, kernels, read_source, read_spec, say_unread
 from service.cli.outputs import Output, check_apart, json_text, written
 from service.cli.pictures import Picture
-from service.cli.process import Misuse, aside, cores, stoppable
+from service.cli.process import Misuse, aside, stoppable
 from service.cli.terminal import progress
+from service.cores import cores
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import Filtered, Filtering
 from service.sessions.budget import Budget

@@ -70,7 +70,3 @@ def aside(work: Callable[[], Result]) -> Result:
         # The signal may go to another thread, and then ends no wait.
         thread.join(0.1)
     return outcome.result()
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,10 +1,14 @@
 """Telling a retry from a new reading."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from estimators.arrays import Flags, Ints
 from service.readings import ARRIVED, Readings, join
 from service.tables.intake import Layout
+
+_SLICE = 2**13  # rows
 
 
 def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
@@ -13,7 +17,16 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     Rows are the same if their time, `reading_id` and the model's columns are. Beside a label,
     another's zero is the same as none, since the model may have gained that one meanwhile.
     """
-    if not len(stored):
+    if not len(stored) or not len(posted):
+        return posted
+    # A slice at a time, whose working arrays stay small. Rows of one time stay together.
+    starts = np.unique(posted.times.searchsorted(posted.times[::_SLICE])).tolist()
+    slices = (posted[start:stop] for start, stop in pairwise([*starts, len(posted)]))
+    return join([_unseen(some, stored, layout) for some in slices])
+
+
+def _unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
+    if not len(stored := stored.between(posted.times.item(0), posted.times.item(-1))):
         return posted
     suspects = np.flatnonzero(_among(posted.times, stored))
     if not len(suspects):
@@ -33,8 +46,7 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     if both.ids is not None:
         codes: dict[str | None, int] = {}
         keys.insert(0, np.array([codes.setdefault(text, len(codes)) for text in both.ids]))
-    # The sort is stable, so each group of equal rows has its stored ones first.
-    order = np.lexsort(keys)
+    order = _equal_together(keys)
     in_order = (key[order] for key in keys)
     differs = np.any([key[1:] != key[:-1] for key in in_order], axis=0)
     starts, group = np.flatnonzero(np.r_[True, differs]), np.r_[0, np.cumsum(differs)]
@@ -44,6 +56,19 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     fresh = np.ones(len(posted), np.bool_)
     fresh[suspects[order[repeated] - len(rivals)]] = False
     return posted[fresh]
+
+
+def _equal_together(keys: list[Ints]) -> Ints:
+    """An order by the last key, in which equal rows are neighbours and keep their own order."""
+    order = np.argsort(keys[-1], kind="stable")
+    times = keys[-1][order]
+    # Two rows alone at a time are neighbours already, and sorting by every key is slow.
+    third = np.flatnonzero(times[2:] == times[:-2])
+    crowded = np.zeros(len(order), np.bool_)
+    crowded[third] = crowded[third + 1] = crowded[third + 2] = True
+    some = order[crowded]
+    order[crowded] = some[np.lexsort([key[some] for key in keys])]
+    return order
 
 
 def _among(times: Ints, rows: Readings) -> Flags:

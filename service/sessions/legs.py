@@ -1,7 +1,6 @@
 """Replaying a long history in legs. Each starts from a checkpoint, so they run on several cores,
 and rows that are not wanted can be passed over."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +9,7 @@ import numpy as np
 
 from estimators.arrays import Ints
 from estimators.filters.protocol import Carry
+from service.cores import cores
 from service.readings import EARLIEST, Readings
 from service.sessions.engine import Replay
 from service.sessions.snapshot import Source
@@ -17,7 +17,7 @@ from service.store.view import View
 
 LEG_ROWS = 2**17
 # The quarter of the work that holds the GIL leaves no use for more.
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(cores(), 4)
 
 Leg = list[Readings]  # stored rows that follow on from one another
 

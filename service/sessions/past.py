@@ -26,6 +26,7 @@ from service.tables.table import Table, named_columns
 from service.tables.times import time_series, time_text
 
 _PAGE_CELLS = 2_000_000
+_CHUNKS_APART = 3
 
 
 class Window(NamedTuple):
@@ -49,6 +50,8 @@ def _scan(
     source: Source, window: Window, view: View, budget: Budget, instants: bool
 ) -> tuple[int, int | None]:
     """How many rows the page has, and where the next starts. Rows of one time stay together."""
+    if window == _ALL and source.session.folded is None:
+        return source.session.count, None
     clock, count, edge = source.engine.clock, 0, None
     for piece in view.readings(source.session.id, window.first, window.last):
         times = clock.instant(piece.times) if instants else piece.times
@@ -197,19 +200,38 @@ def _grid(
     if window.limit is not None and len(times) > window.limit:
         times, following = times[: window.limit], times.item(window.limit)
     engine.check_table(len(times), budget)
-    carry = engine.filter.start()
-    pieces: Iterable[Readings] = []
-    if len(times):
-        # A grid row goes last in its instant, after every reading that rounds to it.
-        points = Readings.unmeasured(times + clock.latest(0)).tagged()
+    sieve = Sieve.of(engine.names, len(times), query.max_points)
+    run = partial(
+        engine.replay,
+        budget=budget,
+        record=True,
+        smoothed=query.smoothed,
+        imagined=True,
+        sift=sieve and sieve.pick,
+    )
+    # A grid row goes last in its instant, after every reading that rounds to it.
+    points, key = Readings.unmeasured(times + clock.latest(0)).tagged(), source.session.id
+    if not len(times):
+        replay = run(engine.filter.start(), [])
+    elif not query.smoothed and _far_apart(source, times, view):
+        each = enumerate(points.times.tolist())
+        route = ([*view.readings(key, time, time), points[k : k + 1]] for k, time in each)
+        replay = legs.replayed(source, route, view, run)
+    else:
         resume, carry = source.rewind(view, times.item(0))
         last = LATEST if query.smoothed else points.times.item(-1)
-        pieces = _interleaved(view.readings(source.session.id, resume, last), points)
-    sieve = Sieve.of(engine.names, len(times), query.max_points)
-    replay = engine.replay(
-        carry, pieces, budget, True, query.smoothed, imagined=True, sift=sieve and sieve.pick
-    )
+        replay = run(carry, _interleaved(view.readings(key, resume, last), points))
     return sieve.finish(replay) if sieve else replay, following
+
+
+def _far_apart(source: Source, times: Ints, view: View) -> bool:
+    """Whether so many rows lie between them that each is sooner reached from a checkpoint."""
+    key, between = source.session.id, _CHUNKS_APART * source.engine.chunk_rows
+    if source.session.count < between * (len(times) - 1) or not (extent := view.extent(key)):
+        return False
+    share = (min(times.item(-1), extent[1]) - times.item(0)) / max(extent[1] - extent[0], 1)
+    far = share * source.session.count > between * (len(times) - 1)
+    return far and view.checkpoint_before(key, times.item(-1)) is not None
 
 
 def grid_span(
@@ -237,7 +259,7 @@ def _regular_times(source: Source, window: Window, gap: int, view: View, budget:
 def _nth_times(source: Source, window: Window, n: int, view: View) -> Ints:
     found, seen = [np.empty(0, np.int64)], 0
     for piece in view.readings(source.session.id, window.first, window.last):
-        distinct = np.unique(piece.times)
+        distinct = piece.times[np.r_[True, piece.times[1:] != piece.times[:-1]]]
         found.append(distinct[-seen % n :: n])
         seen += len(distinct)
         if window.limit is not None and seen > window.limit * n:

@@ -28,6 +28,7 @@ SWITCHES = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How text starts that a spreadsheet would run. CSV output puts an apostrophe before it.
 FORMULA = r"'*(?:[\t\r]|\s*[=+\-@])"
 _GUARDED = re.compile(f"'{FORMULA}")
+_TEXTS_A_TURN = 4 * CELLS_A_TURN
 
 Result = TypeVar("Result")
 
@@ -151,7 +152,16 @@ def read_identifiers(column: Column) -> NDArray[np.object_]:
     if isinstance(column, list):
         return np.array([_identifier(cell) for cell in column], dtype=object)
     series, identifiers = plain(column), np.empty(len(column), object)
-    for start in in_turns(range(0, len(series), CELLS_A_TURN)):
-        cells = series.slice(start, CELLS_A_TURN).to_list()
-        identifiers[start : start + CELLS_A_TURN] = [_identifier(cell) for cell in cells]
+    if series.dtype.is_integer():
+        series = series.cast(pl.String)
+    odd = np.arange(len(series))
+    if series.dtype == pl.String:
+        for start in in_turns(range(0, len(series), _TEXTS_A_TURN)):
+            identifiers[start : start + _TEXTS_A_TURN] = series.slice(
+                start, _TEXTS_A_TURN
+            ).to_list()
+        # No word for "not measured" has a digit.
+        odd = (series.str.starts_with("'") | ~series.str.contains("[0-9]")).arg_true().to_numpy()
+    for row, text in leftovers(series, odd, lambda _, cell: _identifier(cell)):
+        identifiers[row] = text
     return identifiers

@@ -1,6 +1,7 @@
 """From JSON rows or columns to a table. Those of a long text are packed as they are parsed."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -9,7 +10,7 @@ import pydantic_core
 from service.errors import Invalid, shown
 from service.settings import Settings
 from service.tables.json_text import LongArray, filled
-from service.tables.pacing import CELLS_A_TURN, in_turns
+from service.tables.pacing import CELLS_A_TURN, give_way, in_turns
 from service.tables.table import (
     Column,
     Table,
@@ -51,9 +52,10 @@ def table_from_pieces(pieces: Iterable[list[Any]], settings: Settings) -> Table:
     columns: dict[str, _Gathered] = {}
     count = 0
     for rows in pieces:
+        give_way()
         names = _names(rows, count)
         check_size(count + len(rows), len(columns.keys() | names), settings)
-        for name in in_turns(names, 1 + 4 * CELLS_A_TURN // (len(rows) + 1)):
+        for name in in_turns(names, 1 + CELLS_A_TURN // (len(rows) + 1)):
             if name not in columns:
                 columns[name] = _Gathered()
             columns[name].add([row.get(name) for row in rows], count)
@@ -61,15 +63,17 @@ def table_from_pieces(pieces: Iterable[list[Any]], settings: Settings) -> Table:
     return _finished(columns, count, settings)
 
 
-def _names(rows: list[Any], before: int) -> dict[str, Any]:
-    names: dict[str, Any] = {}
-    for number, row in enumerate(rows, before + 1):
-        if not isinstance(row, dict):
-            raise Invalid(
-                f'Row {number} is {shown(row)}, but must be an object such as {{"y": 1.5}}.'
-            )
-        names.update(row)
-    return names
+def _names(rows: list[Any], before: int) -> dict[str, None]:
+    """In the order of their first appearance."""
+    if set(map(type, rows)) - {dict}:
+        place = next(place for place, row in enumerate(rows) if type(row) is not dict)
+        raise Invalid(
+            f"Row {before + place + 1} is {shown(rows[place])}, but must be an object such as "
+            '{"y": 1.5}.'
+        )
+    names = dict.fromkeys(rows[0] if rows else ())
+    more = len(rows) > 1 and len(set().union(*rows)) > len(names)
+    return dict.fromkeys(chain.from_iterable(rows)) if more else names
 
 
 def _from_columns(columns: dict[str, Any], settings: Settings) -> Table:

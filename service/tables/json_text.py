@@ -115,7 +115,11 @@ def parse_lines(text: bytes, settings: Settings) -> Iterator[list[Any]]:
     first = 1
     for piece in in_turns(_whole_lines(text, settings)):
         lines, values = piece.splitlines(), None
-        if not _too_deep(piece, settings):
+        # A line has at most the brackets that do not start another, which for flat rows is two.
+        shallow = (
+            piece.count(b"[") + piece.count(b"{") - piece.count(b"\n{") < settings.max_json_depth
+        )
+        if shallow or not _too_deep(piece, settings):
             with suppress(ValueError):
                 values = list(map(pydantic_core.from_json, filter(None, lines)))
         if values is None:

@@ -18,11 +18,15 @@ _BYTES_A_TURN = 2**18
 _ROWS_A_SLICE = 2**19
 
 
+def give_way() -> None:
+    time.sleep(0)
+
+
 def in_turns(items: Iterable[Item], each: int = 1) -> Iterator[Item]:
     """The items, with a chance for other threads to run between every `each` and the next."""
     for count, item in enumerate(items):
         if count and not count % each:
-            time.sleep(0)
+            give_way()
         yield item
 
 

@@ -33,6 +33,9 @@ DATE = re.compile(
 )
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPELLINGS = 12
+# Below this many seconds, floats are under a microsecond apart. The shortest decimal of the one
+# that is nearest to a whole microsecond is then that microsecond.
+_FINE = 2**33
 _OUT_OF_RANGE = "is outside the years 1679 to 2260"
 _NO_TIME = (
     "is not a time. Write a number of seconds, or a date with its day, as 2026-03-04T05:06:07Z"
@@ -160,6 +163,12 @@ def _from_counts(series: pl.Series, unit: int) -> pl.Series:
     if series.dtype.is_integer():
         return _within(series.cast(pl.Int64, strict=False), LATEST // unit) * unit
     # A float stands for its shortest decimal, so that every format gives the same nanosecond.
+    if series.dtype == pl.Float64 and unit == SECOND:
+        seconds = series.to_numpy()
+        if (abs(seconds) < _FINE).all() and (
+            (micro := np.rint(seconds * 1e6)) / 1e6 == seconds
+        ).all():
+            return pl.Series(micro.astype(np.int64) * 1000)
     decimals = series.cast(pl.String).cast(pl.Decimal(38, 9), strict=False).to_physical()
     billionths = _within(decimals, LATEST // unit * SECOND)
     nanoseconds = (
@@ -261,6 +270,9 @@ def time_series(times: Ints, dates: bool) -> pl.Series:
     """Dates in UTC, or seconds: as floats unless one would lose a digit, then as decimals."""
     if dates:
         return pl.Series(times).cast(pl.Datetime("ns", "UTC"))
+    micro = times // 1000
+    if (micro * 1000 == times).all() and (abs(times) < _FINE * SECOND).all():
+        return pl.Series(micro / 1e6)
     whole, fraction = np.divmod(times, SECOND)
     seconds: Floats = np.where(abs(times) < 2**53, times / SECOND, whole + fraction / SECOND)
     floats = pl.Series(seconds)
