@@ -95,11 +95,18 @@ def test_the_columns_of_a_saved_file(client):
         ("No.", "No.", "numbers", False, False, True, 4, "1"),
         ("Temp (°C)", "temp", "numbers", False, True, False, 2, "20,5"),
         ("Room", "Room", "text", False, False, False, 1, "hall"),
-        ("Spare", "Spare", "nothing", False, False, False, 1, None),
+        ("Spare", "Spare", "nothing", False, False, False, 0, None),
     ]
     two = [{"start": "2026-03-04", "end": "2026-03-05", "t (a)": 1, "t (b)": 2}]
     rows = ok(client.post("/v1/columns", json=two))["rows"]
     assert [(row["name"], row["is_time"]) for row in rows] == [(name, False) for name in two[0]]
+
+
+def test_empty_rows_and_cells_count_for_nothing_among_the_columns(client):
+    text = 't,y,room\n1,"",hall\n,,\n2,NA, hall \n  \n3,5,attic\n'
+    answer = ok(upload(client, text, path="/v1/columns"))
+    assert (answer["count"], column(answer["rows"], "distinct")) == (3, [3, 1, 2])
+    assert ok(upload(client, "y,z\n1,2\n,\n3,4\n", path="/v1/columns"))["count"] == 3
 
 
 def test_a_fit_keeps_a_sample_of_its_rows_with_their_residuals(client):

@@ -24,9 +24,10 @@ async def post_columns(request: Request, query: Annotated[ColumnsQuery, Query()]
 
     `name` is a short name that matches its `heading`. It `holds` numbers, dates, text or nothing.
     `is_time` marks what is the time without `?time=`, and `rises` numbers that only ever rise.
-    `distinct` counts its different cells, and `first` is the first.
+    `has_unit` says that the heading states a unit other than seconds. `distinct` counts its
+    different values, and `first` is the first.
     """
     sessions, upload = sessions_of(request), await read_upload(request)
     table = await sessions.compute(upload.table, sessions.settings)
-    frame = await sessions.compute(preview, table, query.decimal)
-    return await table_reply(request, frame, wanted_media(request, query), {"count": table.rows})
+    frame, count = await sessions.compute(preview, table, query.decimal)
+    return await table_reply(request, frame, wanted_media(request, query), {"count": count})

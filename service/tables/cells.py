@@ -59,6 +59,13 @@ def leftovers(
             yield row, known[cell]
 
 
+def distinct(series: pl.Series) -> tuple[Ints, Ints]:
+    """Where each different cell first stands, and each cell's place among those."""
+    firsts = series.arg_unique()
+    places = series.replace_strict(series.gather(firsts), pl.int_range(len(firsts), eager=True))
+    return firsts.to_numpy(), places.to_numpy()
+
+
 def only_where(keep: pl.Series, series: pl.Series) -> pl.Series:
     """The series, with null in the other cells."""
     return pl.select(pl.when(keep).then(series)).to_series()
@@ -123,20 +130,21 @@ def read_numbers(out: Floats, column: Column, heading: str, least: float, skip: 
             skipped += bad
         return skipped
     series = plain(column)
-    texts = series.dtype == pl.String
     numbers = series.cast(pl.Float64, strict=False)
-    if texts and numbers.null_count() > series.null_count():
+    if series.dtype == pl.String and numbers.null_count() > series.null_count():
         numbers = series.str.strip_chars().cast(pl.Float64, strict=False)
     # Left to `to_numpy`, filling and joining would keep other threads waiting.
-    out[:] = numbers.fill_null(math.nan).rechunk().to_numpy()
-    odd = (abs(out) > LARGEST) | (out < least)
+    out[:] = (numbers.fill_null(math.nan) if numbers.has_nulls() else numbers).rechunk().to_numpy()
+    odd = (out > LARGEST) | (out < max(least, -LARGEST))
     if not series.dtype.is_numeric():
-        known = series.is_in(list(NOT_MEASURED)) if texts and numbers.has_nulls() else False
-        odd |= np.isnan(out) & (series.is_not_null() ^ known).fill_null(False).to_numpy()
-    for row, (value, bad) in leftovers(series, np.flatnonzero(odd), rule):
-        out[row] = value
-        skipped += bad
-    return skipped
+        odd |= np.isnan(out) & series.is_not_null().to_numpy()
+    if not len(rows := np.flatnonzero(odd)):
+        return 0
+    firsts, places = distinct(series.gather(rows))
+    ruled = (result for _, result in leftovers(series, rows[firsts], rule))
+    values, bads = np.fromiter(ruled, (np.float64, 2), len(firsts))[places].T
+    out[rows] = values
+    return int(bads.sum())
 
 
 def _identifier(cell: Any) -> str | None:

@@ -12,7 +12,7 @@ from functools import partial
 import polars as pl
 
 from service.errors import Invalid
-from service.tables.cells import bad_cell
+from service.tables.cells import bad_cell, distinct
 from service.tables.pacing import in_turns, slices
 from service.tables.table import Column
 
@@ -34,6 +34,7 @@ _WRITTEN = re.compile(
     rf"(?: ?(?P<zone>z|(?:utc|gmt)(?:{OFFSET})?|{OFFSET})(?: \([a-z ]+\))?)?"
     r"(?: (?P<year>[0-9]{4}))?)?$"
 )
+_MINUTES = ":[0-9:.,]*[0-9]"  # and any seconds
 ORDERS = ("dmy", "mdy", "ymd")
 
 
@@ -129,8 +130,8 @@ def _iso_series(texts: pl.Series, heading: str, order: str | None) -> pl.Series:
     def refusal(day: str, reason: str) -> Invalid:
         return bad_cell(row := every.index_of(day) or 0, heading, texts[row], reason)
 
-    distinct = pl.concat(own.drop_nulls().unique(maintain_order=True) for own in days)
-    iso_day = _day_rule(distinct.unique(maintain_order=True).to_list(), order, refusal)
+    seen = pl.concat(own.drop_nulls().unique(maintain_order=True) for own in days)
+    iso_day = _day_rule(seen.unique(maintain_order=True).to_list(), order, refusal)
     return pl.concat(
         pl.select(pl.coalesce(pl.concat_str(_mapped(day, iso_day), clock), text)).to_series()
         for day, clock, text in zip(days, clocks, slices(texts), strict=True)
@@ -139,21 +140,22 @@ def _iso_series(texts: pl.Series, heading: str, order: str | None) -> pl.Series:
 
 def _days_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each cell's day as it is written, and the rest of it respelled."""
-    groups = pl.first().str.strip_chars().str.extract_groups(_WRITTEN.pattern).struct.unnest()
-    query = (
-        texts.to_frame("text")
-        .lazy()
-        .select(groups)
-        .select(
-            day=pl.col("day") + " " + pl.col("year").fill_null(""),
-            hour=pl.concat_str("hour", "half", ignore_nulls=True),
-            rest=pl.col("rest").fill_null(""),
-            zone=pl.col("zone").fill_null(""),
-        )
+    cell = pl.first().str.strip_chars()
+    query = texts.to_frame("text").lazy()
+    query = query.select(
+        shape=cell.str.replace(_MINUTES, ":00"), rest=cell.str.extract(_MINUTES, 0)
     )
-    days, hours, rest, zones = query.collect(engine="streaming").get_columns()
-    clocks = pl.concat_str(_mapped(hours, _iso_hour), rest, _mapped(zones, iso_offset))
-    return days, pl.select(clocks).to_series()
+    shapes, rest = query.collect(engine="streaming").get_columns()
+    # Cutting is slow, and the cells of one hour share the rest of their text.
+    firsts, places = distinct(shapes)
+    day, hour, _, half, zone, year = (
+        shapes[firsts].str.extract_groups(_WRITTEN.pattern).struct.unnest()
+    )
+    hours = _mapped(hour.fill_null("") + half.fill_null(""), _iso_hour)
+    zones = _mapped(zone.fill_null(""), iso_offset)
+    return (day + " " + year.fill_null(""))[places], hours[places] + rest.fill_null("") + zones[
+        places
+    ]
 
 
 def _mapped(parts: pl.Series, rule: Callable[[str], str | None]) -> pl.Series:

@@ -8,7 +8,7 @@ import polars as pl
 
 from estimators.arrays import Floats, Ints
 from service.errors import Invalid, listed, shown, suggestion
-from service.tables.cells import as_number, bad_cell, is_blank, plain
+from service.tables.cells import as_number, bad_cell, distinct, is_blank, plain
 from service.tables.names import caseless
 from service.tables.table import Column
 
@@ -51,9 +51,8 @@ class Choice:
         if isinstance(column, list):
             return np.array([self.place(cell) for cell in column], np.int64)
         texts = as_texts(column)
-        distinct = texts.unique()
-        places = [self.place(cell) for cell in distinct.to_list()]
-        return texts.replace_strict(distinct, places, return_dtype=pl.Int64).to_numpy()
+        firsts, places = distinct(texts)
+        return np.array([self.place(cell) for cell in texts.gather(firsts)], np.int64)[places]
 
     def places(self, column: Column, heading: str, skip: bool) -> tuple[Ints, int]:
         """Each cell's `place`, and how many bad cells were skipped."""

@@ -3,15 +3,16 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from service.errors import Invalid
 from service.tables import survey
-from service.tables.cells import first_cell, plain
+from service.tables.cells import NOT_MEASURED, first_cell, only_where, plain
 from service.tables.clock import counts_seconds
 from service.tables.headings import Headings
 from service.tables.names import short_names
-from service.tables.table import Table, as_series, as_text
+from service.tables.table import Column, Table, as_series, as_text
 
 _SHOWN = 80  # characters of a cell
 
@@ -26,16 +27,28 @@ def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content
     return {}
 
 
-def preview(table: Table, decimal: str | None) -> pl.DataFrame:
-    """A row for each column."""
+def _filled(column: Column) -> pl.Series:
+    """With null for what is not measured, and text without its surrounding spaces."""
+    series = plain(as_series(column))
+    if series.dtype != pl.String:
+        return series.fill_nan(None) if series.dtype.is_float() else series
+    texts = series.str.strip_chars()
+    return only_where(~texts.str.to_lowercase().is_in(list(NOT_MEASURED)), texts)
+
+
+def preview(table: Table, decimal: str | None) -> tuple[pl.DataFrame, int]:
+    """A row for each column, and the count of the table's rows."""
     names, timing = short_names(list(table.columns)), _time_columns(table, decimal)
     rows: list[tuple[Any, ...]] = []
     headings = Headings(table, [], decimal)
+    # Where rows have times, an empty one is only space between them.
+    counted = np.full(table.rows, not timing)
     for heading, column in headings.rest().items():
+        counted |= (cells := _filled(column)).is_not_null().to_numpy()
         holds = timing.get(heading) or survey.content(column)
         first = as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
-        distinct = plain(as_series(column)).drop_nulls().n_unique()
+        distinct = cells.drop_nulls().n_unique()
         first = first and first.strip()[:_SHOWN]
         timed = heading in timing, not counts_seconds(headings.stated(heading))
         rows.append((heading, names[heading], holds, *timed, rises, distinct, first))
@@ -48,4 +61,4 @@ def preview(table: Table, decimal: str | None) -> pl.DataFrame:
         "has_unit": flag,
     }
     schema |= {"rises": flag, "distinct": pl.Int64, "first": text}
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame(rows, schema, orient="row"), int(counted.sum())
