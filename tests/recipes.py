@@ -76,12 +76,15 @@ assert len(waiting) == 25
 URL = working
 record({{"temp": None}})
 assert not waiting
-record({{"temp": "broken"}})
+waiting.append({{"t": "2026-03-04T05:06:07Z", "temp": "garbled"}})
+record({{"temp": 17}})
+waiting.append({{"t": "broken", "temp": 17}})
+record({{"temp": None}})
 assert not waiting
 """
     Path("main.py").write_text("".join(texts) + outage)
     assert "broken" in output_of(shutil.which("micropython") or sys.executable, "main.py")
-    assert stage.count("shed") == 2 + 25 + 1
+    assert stage.count("shed") == 2 + 25 + 1 + 2
 
 
 def home_assistant(texts, stage):

@@ -186,6 +186,22 @@ def test_a_file_is_replaced_through_its_link_and_keeps_its_mode():
     assert stat.S_IMODE(real.stat().st_mode) == 0o640
 
 
+@pytest.mark.parametrize(
+    ("model", "text", "options"),
+    [
+        (CART, "t,y,u\n1,2,3\n", ()),
+        (CART | {"step": 1}, "t,y\n1.2,2\n", ()),
+        (LEVEL, "t,y,y_std\n1,2,3\n", ()),
+        (LEVEL, "t,y\n1,2\n2,3 cm\n", ("--bad-values", "skip")),
+        (LEVEL, "t,y\n1,2\n", ("--no-rows",)),
+    ],
+)
+def test_a_result_that_lacks_some_of_its_table_does_not_replace_it(model, text, options):
+    (file := Path("in")).write_text(text)
+    assert "are both in" in run("filter", model, file, "-o", file, *options).refused(2)
+    assert file.read_text() == text
+
+
 def test_a_failure_while_writing_leaves_every_file_as_it_was(tmp_path, monkeypatch):
     def failing(*_):
         yield b"t,y\n"

@@ -34,6 +34,14 @@ def _media(out: Output, query: FilterQuery) -> str:
     return media or CSV
 
 
+def _keeps_all(job: Filtering) -> bool:
+    """Whether the whole result has every reading of the table, and so may take its place."""
+    engine, intake = job.engine, job.intake
+    measured = set(intake.readings.names) <= set(engine.layout.channels)
+    exact = not (engine.clock.grid and intake.timed) and not any(intake.counts.values())
+    return measured and exact
+
+
 def _run(job: Filtering, budget: Budget) -> Filtered:
     rows = len(job.intake.readings)
     threaded = rows >= _ROWS_FOR_THREADS * len(job.keys)
@@ -62,7 +70,6 @@ def filter_command(
     input_format: str | None = None,
 ) -> None:
     check_source(source)
-    # Only the whole table has all that IN had, and so may take its place.
     whole = query.rows and query.max_points is None
     outputs = {"OUT": output, "--summary": summary, "--plot": plot}
     check_apart(outputs | {"SPEC": spec})
@@ -80,6 +87,8 @@ def filter_command(
         with progress("Reading"):
             job = Filtering.of(engine, table, asked, time.time_ns(), budget)
         del table
+        if source != "-" and not _keeps_all(job):
+            check_apart({"OUT": output, "IN": source}, ", and the result lacks some of IN")
         say_unread(engine, job.intake)
         found, keys = _run(job, budget), job.keys
         thinned = found.frame is not None and len(found.frame) < len(job.intake.readings)

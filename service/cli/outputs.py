@@ -114,13 +114,13 @@ class Output:
                 self._draft.unlink()
 
 
-def check_apart(files: Mapping[str, str | None]) -> None:
+def check_apart(files: Mapping[str, str | None], reason: str = "") -> None:
     """Files go by the argument that names them."""
     named = {key: os.path.realpath(name) for key, name in files.items() if name is not None}
     for one, other in combinations(named, 2):
         if named[one] == named[other] != os.devnull:
             place = "standard output" if files[one] == "-" else files[one]
-            raise Misuse(f"{one} and {other} are both {place}")
+            raise Misuse(f"{one} and {other} are both {place}{reason}")
 
 
 @contextmanager
