@@ -8,13 +8,14 @@ import polars as pl
 
 from service.errors import Invalid
 from service.tables import survey
-from service.tables.cells import NOT_MEASURED, first_cell, only_where, plain
+from service.tables.cells import NOT_MEASURED, first_cell, plain
 from service.tables.clock import counts_seconds
 from service.tables.headings import Headings
 from service.tables.names import short_names
-from service.tables.table import Column, Table, as_series, as_text
+from service.tables.table import Table, as_series, as_text
 
 _SHOWN = 80  # characters of a cell
+_BLANK = rf"(?i)^\s*({'|'.join(NOT_MEASURED)})\s*$"
 
 
 def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content]:
@@ -27,13 +28,10 @@ def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content
     return {}
 
 
-def _filled(column: Column) -> pl.Series:
-    """With null for what is not measured, and text without its surrounding spaces."""
-    series = plain(as_series(column))
-    if series.dtype != pl.String:
-        return series.fill_nan(None) if series.dtype.is_float() else series
-    texts = series.str.strip_chars()
-    return only_where(~texts.str.to_lowercase().is_in(list(NOT_MEASURED)), texts)
+def _measured(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return ~cells.str.contains(_BLANK) & cells.is_not_null()
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_not_null()
 
 
 def preview(table: Table, decimal: str | None) -> tuple[pl.DataFrame, int]:
@@ -44,11 +42,14 @@ def preview(table: Table, decimal: str | None) -> tuple[pl.DataFrame, int]:
     # Where rows have times, an empty one is only space between them.
     counted = np.full(table.rows, not timing)
     for heading, column in headings.rest().items():
-        counted |= (cells := _filled(column)).is_not_null().to_numpy()
+        cells = plain(as_series(column))
+        counted |= (measured := _measured(cells)).to_numpy()
+        cells = cells.filter(measured)
         holds = timing.get(heading) or survey.content(column)
         first = as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
-        distinct = cells.drop_nulls().n_unique()
+        padded = holds == "text" and cells.dtype == pl.String
+        distinct = (cells.str.strip_chars() if padded else cells).n_unique()
         first = first and first.strip()[:_SHOWN]
         timed = heading in timing, not counts_seconds(headings.stated(heading))
         rows.append((heading, names[heading], holds, *timed, rises, distinct, first))
