@@ -1,10 +1,16 @@
 """Telling a retry from a new reading."""
 
+from itertools import compress, pairwise
+
 import numpy as np
 
 from estimators.arrays import Flags, Ints
+from service.errors import Invalid, listed
 from service.readings import ARRIVED, Readings, join
 from service.tables.intake import Layout
+
+_SLICE = 2**13  # rows
+_ECHOES = 8  # fewer rows may agree with stored ones by chance
 
 
 def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
@@ -13,7 +19,16 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     Rows are the same if their time, `reading_id` and the model's columns are. Beside a label,
     another's zero is the same as none, since the model may have gained that one meanwhile.
     """
-    if not len(stored):
+    if not len(stored) or not len(posted):
+        return posted
+    # A slice at a time, whose working arrays stay small. Rows of one time stay together.
+    starts = np.unique(posted.times.searchsorted(posted.times[::_SLICE])).tolist()
+    slices = (posted[start:stop] for start, stop in pairwise([*starts, len(posted)]))
+    return join([_unseen(some, stored, layout) for some in slices])
+
+
+def _unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
+    if not len(stored := stored.between(posted.times.item(0), posted.times.item(-1))):
         return posted
     suspects = np.flatnonzero(_among(posted.times, stored))
     if not len(suspects):
@@ -33,8 +48,7 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     if both.ids is not None:
         codes: dict[str | None, int] = {}
         keys.insert(0, np.array([codes.setdefault(text, len(codes)) for text in both.ids]))
-    # The sort is stable, so each group of equal rows has its stored ones first.
-    order = np.lexsort(keys)
+    order = _equal_together(keys)
     in_order = (key[order] for key in keys)
     differs = np.any([key[1:] != key[:-1] for key in in_order], axis=0)
     starts, group = np.flatnonzero(np.r_[True, differs]), np.r_[0, np.cumsum(differs)]
@@ -43,7 +57,43 @@ def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     repeated = ~is_stored & (np.arange(len(order)) - starts[group] < 2 * copies[group])
     fresh = np.ones(len(posted), np.bool_)
     fresh[suspects[order[repeated] - len(rivals)]] = False
+    _refuse_echoes(posted[suspects[fresh[suspects]]], rivals, layout)
     return posted[fresh]
+
+
+def _refuse_echoes(fresh: Readings, rivals: Readings, layout: Layout) -> None:
+    """A table that comes again with other columns would have the rest count twice.
+
+    Its readings would then seem to agree with each other exactly, and their noise to be zero.
+    """
+    if len(fresh) < _ECHOES:
+        return
+    twins = rivals[rivals.times.searchsorted(fresh.times)]
+    ours, theirs = fresh.select(layout.names), twins.select(layout.names)
+    if (abs(ours - theirs) > 0).any() or not np.array_equal(fresh.ids, twins.ids):  # type: ignore[arg-type]
+        return
+    shared = (ours == theirs)[:, : len(layout.channels)]
+    echoes = shared.any(axis=1) & (np.isnan(ours) != np.isnan(theirs)).any(axis=1)
+    if np.count_nonzero(echoes) >= _ECHOES:
+        names = listed(compress(layout.channels, shared.any(axis=0)))
+        raise Invalid(
+            f"These rows repeat stored readings of {names} at the same times, but fill other "
+            "columns, so those readings would count twice. Post only the new columns, or delete "
+            "the stored rows first. If they are separate readings, give each a reading_id."
+        )
+
+
+def _equal_together(keys: list[Ints]) -> Ints:
+    """An order by the last key, in which equal rows are neighbours and keep their own order."""
+    order = np.argsort(keys[-1], kind="stable")
+    times = keys[-1][order]
+    # Two rows alone at a time are neighbours already, and sorting by every key is slow.
+    third = np.flatnonzero(times[2:] == times[:-2])
+    crowded = np.zeros(len(order), np.bool_)
+    crowded[third] = crowded[third + 1] = crowded[third + 2] = True
+    some = order[crowded]
+    order[crowded] = some[np.lexsort([key[some] for key in keys])]
+    return order
 
 
 def _among(times: Ints, rows: Readings) -> Flags:

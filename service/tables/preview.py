@@ -3,17 +3,19 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from service.errors import Invalid
 from service.tables import survey
-from service.tables.cells import first_cell, plain
+from service.tables.cells import NOT_MEASURED, first_cell, plain
 from service.tables.clock import counts_seconds
 from service.tables.headings import Headings
 from service.tables.names import short_names
 from service.tables.table import Table, as_series, as_text
 
 _SHOWN = 80  # characters of a cell
+_BLANK = rf"(?i)^\s*({'|'.join(NOT_MEASURED)})\s*$"
 
 
 def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content]:
@@ -26,16 +28,28 @@ def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content
     return {}
 
 
-def preview(table: Table, decimal: str | None) -> pl.DataFrame:
-    """A row for each column."""
+def _measured(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.String:
+        return ~cells.str.contains(_BLANK) & cells.is_not_null()
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_not_null()
+
+
+def preview(table: Table, decimal: str | None) -> tuple[pl.DataFrame, int]:
+    """A row for each column, and the count of the table's rows."""
     names, timing = short_names(list(table.columns)), _time_columns(table, decimal)
     rows: list[tuple[Any, ...]] = []
     headings = Headings(table, [], decimal)
+    # Where rows have times, an empty one is only space between them.
+    counted = np.full(table.rows, not timing)
     for heading, column in headings.rest().items():
+        cells = plain(as_series(column))
+        counted |= (measured := _measured(cells)).to_numpy()
+        cells = cells.filter(measured)
         holds = timing.get(heading) or survey.content(column)
         first = as_text(first_cell(table.columns[heading]))
         rises = holds == "numbers" and survey.rises(column)
-        distinct = plain(as_series(column)).drop_nulls().n_unique()
+        padded = holds == "text" and cells.dtype == pl.String
+        distinct = (cells.str.strip_chars() if padded else cells).n_unique()
         first = first and first.strip()[:_SHOWN]
         timed = heading in timing, not counts_seconds(headings.stated(heading))
         rows.append((heading, names[heading], holds, *timed, rises, distinct, first))
@@ -48,4 +62,4 @@ def preview(table: Table, decimal: str | None) -> pl.DataFrame:
         "has_unit": flag,
     }
     schema |= {"rises": flag, "distinct": pl.Int64, "first": text}
-    return pl.DataFrame(rows, schema, orient="row")
+    return pl.DataFrame(rows, schema, orient="row"), int(counted.sum())
