@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
@@ -18,7 +17,7 @@ from estimators.filters.kalman.crowd import Crowd
 from estimators.filters.protocol import LEVEL
 from estimators.fits.sample import Sample
 from service.readings import SECOND, Readings
-from service.schemas.fits.kinds import parse_fit
+from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS, parse_fit
 from service.schemas.fits.spec import FitSpec
 from service.schemas.models import KINDS, parse_spec
 from service.sessions.budget import Budget
@@ -30,10 +29,6 @@ from service.sessions.thinning import Sieve
 from service.settings import Settings
 
 _log = logging.getLogger("estimand")
-_FITS: list[dict[str, Any]] = [
-    {"kind": "linear", "method": "hierarchical", "inputs": ["x"]},
-    {"kind": "nonlinear", "method": "mcmc", "formula": "a + x", "parameters": {"a": 0}},
-]
 
 
 @cache
@@ -59,8 +54,9 @@ def warm_up(settings: Settings, presets_only: bool = False) -> None:
         for kind in [KINDS["level"]] if presets_only else KINDS.values():
             for model in kind.rehearsals:
                 _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
-        for fit in [] if presets_only else _FITS:
-            _rehearse_fit(parse_fit(fit | {"target": "y", "draws": 1000}))
+        for spec in [] if presets_only else [*FIT_KINDS.values(), *POSTERIORS.values()]:
+            for fit in spec.rehearsals:
+                _rehearse_fit(parse_fit(fit))
 
 
 def _rehearse_fit(spec: FitSpec) -> None:

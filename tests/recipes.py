@@ -21,7 +21,7 @@ import pytest
 import yaml
 
 from tests.calls import eventually, ok
-from tests.server import free_port
+from tests.server import ROOT, free_port
 
 KEY = "hunter2"
 # The pages whose server needs the key.
@@ -190,8 +190,15 @@ def log_line(texts, stage):
     assert logged | {name: shown[name] for name in ("time", "pid", "seconds", "client")} == shown
 
 
+def source_files(texts, _):
+    """`test_new_kinds` puts them where they belong, and uses them."""
+    for text in texts:
+        assert (ROOT / text.splitlines()[0].removeprefix("# ")).parent.is_dir()
+
+
 # By page and language, in the order in which they run.
 RECIPES = {
+    "extending.md": {"py": source_files},
     "python.md": {"python": python_client},
     "microcontrollers.md": {"python": board},
     "home-assistant.md": {"yaml": home_assistant},

@@ -24,6 +24,9 @@ class Support(NamedTuple):
     vectors: int
     converged: bool
 
+    def at(self, x: Floats) -> Floats:
+        return self.mean.at(x)
+
 
 def suggested(pilot: Pilot | None, target: Scaling) -> tuple[float, float]:
     """The penalty and epsilon; with no pilot, scikit-learn's.

@@ -6,30 +6,14 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from service.errors import Invalid, listed, shown, suggestion
-from service.schemas.conjugate import Categories, Gaussian, Rate
-from service.schemas.hidden import Hmm
-from service.schemas.linear import Linear, Regression
-from service.schemas.nonlinear import Nonlinear
-from service.schemas.presets import Gps, Level, Trend
+from service.schemas.discovery import by_kind, specs_in
 from service.schemas.spec import Spec
-from service.schemas.switching import Switching
 from service.schemas.values import Strict, explained
 
 Schema = TypeVar("Schema", bound=Strict)
 
-KINDS: dict[str, type[Spec]] = {
-    "level": Level,
-    "trend": Trend,
-    "gps": Gps,
-    "linear": Linear,
-    "regression": Regression,
-    "nonlinear": Nonlinear,
-    "switching": Switching,
-    "hmm": Hmm,
-    "rate": Rate,
-    "categories": Categories,
-    "gaussian": Gaussian,
-}
+_SPECS = specs_in("service.schemas", Spec, but=("answers",))  # type: ignore[type-abstract]
+KINDS = by_kind(_SPECS, first=("level", "trend"))
 
 
 def validated(schema: type[Schema], document: Any, what: str) -> Schema:

@@ -23,6 +23,7 @@ Learned = dict[str, dict[str, Any]]
 _LONGEST_STEP = 500 * DAY
 # The extra that holds a class, by its place. Answers show the class's name.
 LIKELIEST = "most_likely"
+_OTHERWISE = "Try other values in the model, or another kind."
 
 Given = TypeVar("Given")
 Range = Annotated[
@@ -50,11 +51,11 @@ def class_columns(classes: tuple[str, ...]) -> tuple[str, ...]:
 class Remedies(NamedTuple):
     """What findings advise, as whole sentences."""
 
-    spread: str  # for error bars of the wrong size, where nothing is learned
-    bias: str
-    pattern: str
-    jumps: str
-    spikes: str
+    spread: str = _OTHERWISE  # for error bars of the wrong size, where nothing is learned
+    bias: str = _OTHERWISE
+    pattern: str = _OTHERWISE
+    jumps: str = _OTHERWISE
+    spikes: str = "They are used in full."
     horizon: str = ""
     silence: str = ""
     undetermined: str = (
@@ -193,8 +194,8 @@ class Spec(Strict):
     def core(self) -> Filter:
         """The filter, before `range`."""
 
-    @abstractmethod
-    def remedies(self) -> Remedies: ...
+    def remedies(self) -> Remedies:
+        return Remedies()
 
     def ranges(self) -> dict[str, Range]:
         return self.range

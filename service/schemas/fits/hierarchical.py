@@ -32,6 +32,7 @@ class HierarchicalSpec(DesignFit, Sampling):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = Hierarchical
+    rehearsals = (_EXAMPLE | {"draws": 1000},)
 
     method: Literal["hierarchical"] = Field(description="Variances are integrated out.")
     coefficient_prior: CoefficientPrior = Field(

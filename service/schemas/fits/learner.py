@@ -1,7 +1,7 @@
 """The keys and findings that the fits with scaled inputs share."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from estimators.fits.scaling import Scaling, constant, size
 from service.errors import Invalid, listed
 from service.schemas import arrays
 from service.schemas.fits.reports import by_name
-from service.schemas.fits.spec import FitSpec, Report
+from service.schemas.fits.spec import TARGET, FitSpec, Report, Target
 from service.schemas.values import Columns, Number, Vector, Whole
 from service.settings import Settings
 
@@ -63,6 +63,23 @@ class Learner(FitSpec):
                     "alike."
                 )
         return found
+
+
+class Regressor(Learner):
+    """A learner whose model gives only a curve, `at(x)`. Its errors come from held-out rows."""
+
+    target: Target = Field(description=TARGET)
+
+    @property
+    def has_variance(self) -> bool:
+        return False
+
+    def curve(self, model: Any, x: Floats) -> Curve:
+        return bare(model.at(x))
+
+    def report(self, model: Any, sample: Sample) -> Report:
+        findings = self.input_findings(sample, self.scale)
+        return closeness(sample.y, model.at(sample.x)) | {"findings": findings}
 
 
 class KernelKeys(Learner):

@@ -4,15 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field
 
-from estimators.arrays import Floats
 from estimators.fits import network
-from estimators.fits.curve import Curve
 from estimators.fits.network import Layout, Network
 from estimators.fits.process import PILOT_ROWS, tuning_seconds
 from estimators.fits.sample import Check, Sample
 from service.errors import Invalid
-from service.schemas.fits.learner import Learner, bare, closeness, unconverged
-from service.schemas.fits.spec import TARGET, Report, Target
+from service.schemas.fits.learner import Regressor, unconverged
+from service.schemas.fits.spec import Report
 from service.schemas.values import Number, Whole, must_be
 from service.settings import Settings
 
@@ -21,14 +19,13 @@ _Units = Annotated[Whole, Field(ge=1, le=4096)]
 _MOST_WEIGHTS = 1_000_000
 
 
-class MlpSpec(Learner):
+class MlpSpec(Regressor):
     """A neural network: a multilayer perceptron."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = Network
 
     kind: Literal["mlp"] = Field(description="The kind of fit.")
-    target: Target = Field(description=TARGET)
     hidden: Annotated[
         _Units | Annotated[list[_Units], Field(min_length=1, max_length=16)],
         must_be("1 to 4,096 units, or a list of such counts for up to 16 layers"),
@@ -42,10 +39,6 @@ class MlpSpec(Learner):
         le=1e12,
         description="On the squared weights. A larger one smooths more. Left out, it is chosen.",
     )
-
-    @property
-    def has_variance(self) -> bool:
-        return False
 
     @property
     def _layout(self) -> Layout:
@@ -85,12 +78,8 @@ class MlpSpec(Learner):
     def settled(self, model: Network) -> Self:
         return self.model_copy(update={"penalty": model.penalty})
 
-    def curve(self, model: Network, x: Floats) -> Curve:
-        return bare(model.at(x))
-
     def report(self, model: Network, sample: Sample) -> Report:
-        findings = self.input_findings(sample, self.scale)
-        quality = closeness(sample.y, model.at(sample.x))
+        findings = (quality := super().report(model, sample)).pop("findings")
         if not model.converged:
             remedy = "If held_out_std is too high, give a larger penalty or a smaller network."
             findings.append(unconverged(remedy))

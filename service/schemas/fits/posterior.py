@@ -44,6 +44,7 @@ class PosteriorSpec(FormulaFit, Sampling):
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = FormulaPosterior
+    rehearsals = (_EXAMPLE | {"formula": "a + x", "parameters": {"a": 0}, "draws": 1000},)
 
     method: Method = Field(
         description="`mcmc` and `importance` draw from the posterior itself, and `laplace` and "

@@ -33,6 +33,8 @@ class FitSpec(Strict):
     stored: ClassVar[type[Any]]
     if_missing: ClassVar[str] = ""  # more advice, for a column that the table lacks
     labelled: ClassVar[bool] = False  # whether a sample's `y` stands for labels
+    # Fits of y that are run at start, and between them call every kernel that the kind adds.
+    rehearsals: ClassVar[tuple[dict[str, Any], ...]] = ()
 
     kind: str
 

@@ -5,9 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import ConfigDict, Field
 
-from estimators.arrays import Floats
 from estimators.fits import support
-from estimators.fits.curve import Curve
 from estimators.fits.kernels import Kernel
 from estimators.fits.process import PILOT_ROWS, Pilot, tuning_seconds
 from estimators.fits.sample import Check, Sample
@@ -17,24 +15,23 @@ from service.schemas.fits.learner import (
     KernelKeys,
     KernelName,
     Penalty,
-    bare,
+    Regressor,
     closeness,
     unconverged,
 )
-from service.schemas.fits.spec import TARGET, Report, Target
+from service.schemas.fits.spec import Report
 from service.schemas.values import Number
 
 _EXAMPLE: dict[str, Any] = {"kind": "svm", "target": "y", "inputs": ["x"], "penalty": 0.1}
 
 
-class SvmSpec(KernelKeys):
+class SvmSpec(KernelKeys, Regressor):
     """Support vector regression: a smooth curve that wild readings pull on only so much."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
     stored = Support
 
     kind: Literal["svm"] = Field(description="The kind of fit.")
-    target: Target = Field(description=TARGET)
     kernel: KernelName = Field("rbf", description="How the likeness of rows is measured.")
     penalty: Penalty | None = Field(
         None, description="1/C. A larger one smooths more. Left out, it follows the noise."
@@ -45,10 +42,6 @@ class SvmSpec(KernelKeys):
         description="In the target's units, the miss that costs nothing. Left out, it follows "
         "the noise.",
     )
-
-    @property
-    def has_variance(self) -> bool:
-        return False
 
     @property
     def _piloted(self) -> bool:
@@ -74,9 +67,6 @@ class SvmSpec(KernelKeys):
         epsilon = epsilon if self.epsilon is None else self.epsilon
         return support.fit(sample, kernel, target, self.penalty or penalty, epsilon)
 
-    def curve(self, model: Support, x: Floats) -> Curve:
-        return bare(model.mean.at(x))
-
     def report(self, model: Support, sample: Sample) -> Report:
         findings = self.input_findings(sample, self.scale or self.length_scale is not None)
         if not model.converged:
@@ -90,6 +80,6 @@ class SvmSpec(KernelKeys):
             "penalty": model.penalty,
             "epsilon": model.epsilon,
             "support_vectors": model.vectors,
-            **closeness(sample.y, model.mean.at(sample.x)),
+            **closeness(sample.y, model.at(sample.x)),
             "findings": findings,
         }
