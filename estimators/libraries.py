@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 Library = Literal[
     "scipy.stats.qmc",
+    "sklearn.cluster",
     "sklearn.cross_decomposition",
     "sklearn.decomposition",
-    "sklearn.mixture",
     "sklearn.neural_network",
     "sklearn.svm",
 ]

@@ -34,10 +34,9 @@ def _shrunk(scatter: Floats, freedom: Floats | Ints | float, toward: Floats, row
 
 
 def _roots(covs: Floats) -> Floats:
-    """The upper triangles R for which R·Rᵀ is each one's inverse."""
+    """Of their inverses, above a floor."""
     floors = _FLOOR * (1 + np.einsum("...ii", covs))
-    lower = np.linalg.cholesky(covs + np.multiply.outer(floors, np.eye(covs.shape[-1])))
-    return np.asarray(np.linalg.inv(lower).mT, np.float64)
+    return mixture.inverse_roots(covs + np.multiply.outer(floors, np.eye(covs.shape[-1])))
 
 
 class _Classes:
@@ -162,11 +161,6 @@ class Mixtures(Qda):
                     rows, count, "full", False, self._starts, self._seed, self._check, rough=True
                 )
                 shares = found.memberships(rows)[0].T
-                return [_weighed(rows, own) for own in shares if own.sum() > 0.5]
+                groups = zip(*mixture.moments(rows, shares), strict=True)
+                return [own for own in groups if own[0] > 0.5]
         return super()._groups(rows)
-
-
-def _weighed(rows: Floats, shares: Floats) -> tuple[float, Floats, Floats]:
-    mean = shares @ rows / shares.sum()
-    apart = rows - mean
-    return float(shares.sum()), mean, apart.T * shares @ apart

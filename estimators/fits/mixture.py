@@ -1,18 +1,19 @@
 """A mixture of Gaussians, fitted by expectation maximisation."""
 
-import copy
 import math
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from estimators.arrays import Flags, Floats
+from estimators.fits.folds import alike
 from estimators.fits.kernels import some_rows
 from estimators.fits.library import guarded
-from estimators.fits.sample import Check, Unfittable
+from estimators.fits.sample import Check, Unfittable, pieces
 from estimators.fits.scaling import Scaling
+from estimators.fits.squares import EPSILON
 from estimators.libraries import library
 
 Shape = Literal["full", "tied", "diag", "spherical"]
@@ -21,6 +22,48 @@ _FINE_FLOOR = 1e-14  # for groups that are truly narrow beside the distances bet
 START_ROWS = 5000  # the starts are compared on this many
 ITERATIONS = 1000
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-5, 1e-3
+_CELLS_A_BLOCK = 2**16  # few enough to stay in the processor's cache
+
+
+def _offsets(z: Floats, means: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Some rows at a time, from each mean: components × inputs × rows."""
+    for some in pieces(len(z), max(_CELLS_A_BLOCK // max(means.size, 1), 64)):
+        yield some, np.ascontiguousarray(z[some].T) - means[:, :, None]
+
+
+def _log_joint(z: Floats, weights: Floats, means: Floats, roots: Floats) -> Floats:
+    """Components × rows. Diagonal roots may come as their diagonals alone."""
+    whole, joint = roots.ndim == 3, np.empty((len(means), len(z)))
+    for some, offsets in _offsets(z, means):
+        white = roots.mT @ offsets if whole else roots[:, :, None] * offsets
+        np.einsum("kir,kir->kr", white, white, out=joint[:, some])
+    heights = np.log(roots.diagonal(0, 1, 2) if whole else roots).sum(axis=1) + np.log(weights)
+    joint *= -0.5
+    joint += heights[:, None] - z.shape[1] * math.log(math.tau) / 2
+    return joint
+
+
+def _shares(joint: Floats) -> tuple[Floats, Floats]:
+    """Each component's probability, in place, and each row's log density."""
+    joint -= (top := joint.max(axis=0))
+    joint /= (total := np.exp(joint, out=joint).sum(axis=0))
+    return joint, top + np.log(total)
+
+
+def inverse_roots(covs: Floats) -> Floats:
+    """The upper triangles R for which R·Rᵀ is each one's inverse."""
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(covs)).mT, np.float64)
+
+
+def moments(z: Floats, shares: Floats, whole: bool = True) -> tuple[Floats, Floats, Floats]:
+    """By component: its count, its mean, and its scatter or only the diagonal of that."""
+    counts = shares.sum(axis=1) + 10 * EPSILON
+    means = shares @ z / counts[:, None]
+    scatters = np.zeros(means.shape + means.shape[1:] * whole)
+    for some, offsets in _offsets(z, means):
+        weighed = offsets * shares[:, None, some]
+        scatters += weighed @ offsets.mT if whole else np.vecdot(weighed, offsets)
+    return counts, means, scatters
 
 
 class Mixture(NamedTuple):
@@ -35,25 +78,17 @@ class Mixture(NamedTuple):
 
     def log_joint(self, x: Floats) -> Floats:
         """Rows × components: the weight times the density, in the inputs' own units."""
-        z = self.scaling.applied(x)
-        distances = np.empty((len(x), len(self.weights)))
-        for place, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
-            white = (z - mean) @ root
-            distances[:, place] = np.einsum("ij,ij->i", white, white)
-        heights = np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1) + np.log(self.weights)
-        heights -= np.log(self.scaling.unit).sum() + x.shape[1] * math.log(math.tau) / 2
-        return np.asarray(heights - distances / 2)
+        joint = _log_joint(self.scaling.applied(x), self.weights, self.means, self.roots)
+        joint -= np.log(self.scaling.unit).sum()
+        return joint.T
 
     def log_density(self, x: Floats) -> Floats:
-        return np.asarray(special.logsumexp(self.log_joint(x), axis=1))
+        return np.asarray(np.logaddexp.reduce(self.log_joint(x), axis=1))
 
     def memberships(self, x: Floats) -> tuple[Floats, Floats]:
         """Each component's probability at each row, and the row's log density."""
-        joint = self.log_joint(x)
-        top = joint.max(axis=1, keepdims=True)
-        odds = np.exp(joint - top)
-        total = odds.sum(axis=1, keepdims=True)
-        return odds / total, (top + np.log(total))[:, 0]
+        shares, density = _shares(self.log_joint(x).T)
+        return shares.T, density
 
     @property
     def scaled_covs(self) -> Floats:
@@ -77,26 +112,63 @@ def parameters(components: int, inputs: int, shape: Shape) -> int:
     return components * (1 + inputs + each) - 1 + whole * (shape == "tied")
 
 
-def _kept(found: Any, scaling: Scaling) -> Mixture:
-    (count, inputs), roots = found.means_.shape, found.precisions_cholesky_
-    if found.covariance_type in ("diag", "spherical"):
-        roots = roots.reshape(count, 1, -1) * np.eye(inputs)
-    roots = np.broadcast_to(roots, (count, inputs, inputs))
-    order = np.lexsort(found.means_.T[::-1])
-    weights, means = found.weights_[order], found.means_[order]
-    return Mixture(scaling, weights, means, roots[order], bool(found.converged_), found.reg_covar)
+def _maximised(z: Floats, shares: Floats, shape: Shape, floor: float) -> tuple[Floats, ...]:
+    """The likeliest weights, means and roots, given each row's shares (Bishop, §9.2.2)."""
+    counts, means, scatters = moments(z, shares, whole := shape in ("full", "tied"))
+    if shape == "tied":
+        covs = scatters.sum(axis=0, keepdims=True) / counts.sum()
+    elif shape == "spherical":
+        covs = scatters.mean(axis=1, keepdims=True).repeat(z.shape[1], axis=1) / counts[:, None]
+    else:
+        covs = (scatters.T / counts).T
+    roots = inverse_roots(covs + floor * np.eye(z.shape[1])) if whole else (covs + floor) ** -0.5
+    return counts / counts.sum(), means, roots
 
 
-def _sharpened(found: Any, z: Floats, scaling: Scaling) -> Any:
-    """With a lower floor, if the usual one widens a group that has rows enough for its own."""
-    coarse = _kept(found, scaling)
-    narrow = coarse.narrowest < 1e4 * FLOOR
-    if not narrow.any() or (coarse.weights[narrow] * len(z) < 2 * z.shape[1] + 3).any():
-        return found
-    with suppress(ValueError):
-        fine = copy.deepcopy(found).set_params(reg_covar=_FINE_FLOOR).fit(z)
-        return found if _kept(fine, scaling).collapsed.any() else fine
-    return found
+class _Climb(NamedTuple):
+    """Expectation maximisation on scaled rows."""
+
+    scaling: Scaling
+    shape: Shape
+    tolerance: float
+    check: Check
+
+    def run(self, z: Floats, shares: Floats, floor: float) -> tuple[Mixture, float]:
+        """From these shares, with the mean log density that it reaches."""
+        found, height = _maximised(z, shares, self.shape, floor), -math.inf
+        for _ in range(ITERATIONS):
+            self.check()
+            shares, densities = _shares(_log_joint(z, *found))
+            before, height = height, float(densities.mean())
+            if not math.isfinite(height):
+                raise ValueError("the densities overflow")
+            found = _maximised(z, shares, self.shape, floor)
+            if converged := abs(height - before) < self.tolerance:
+                break
+        weights, means, roots = found
+        roots = roots if roots.ndim == 3 else roots[:, None] * np.eye(z.shape[1])
+        roots = np.broadcast_to(roots, (*means.shape, z.shape[1]))
+        order = np.lexsort(means.T[::-1])
+        parts = weights[order], means[order], roots[order]
+        return Mixture(self.scaling, *parts, converged, floor), height
+
+    def onward(self, z: Floats, found: Mixture, floor: float) -> tuple[Mixture, float]:
+        return self.run(z, _shares(_log_joint(z, *found[1:4]))[0], floor)
+
+    def sharpened(self, z: Floats, found: Mixture, height: float) -> tuple[Mixture, float]:
+        """With a lower floor, if the usual one widens a group that has rows enough for its own."""
+        narrow = found.narrowest < 1e4 * FLOOR
+        if narrow.any() and (found.weights[narrow] * len(z) >= 2 * z.shape[1] + 3).all():
+            with suppress(ValueError):
+                if not (fine := self.onward(z, found, _FINE_FLOOR))[0].collapsed.any():
+                    return fine
+        return found, height
+
+
+def _distinct(z: Floats, enough: int) -> int:
+    """How many different rows there are, unless the first few show that they are enough."""
+    early = int(alike(z[: 2 * enough]).max()) + 1
+    return early if early >= enough else int(alike(z).max()) + 1
 
 
 def fit(
@@ -116,37 +188,27 @@ def fit(
     scaling = Scaling.centring(x, scale)
     z = scaling.applied(x)
     few = z[some_rows(len(z), max(START_ROWS, 20 * components), seed)]
-    if (distinct := len(np.unique(few, axis=0))) < components and len(few) < len(z):
-        few, distinct = z, len(np.unique(z, axis=0))
-    if distinct < max(components, 2):
+    if (distinct := _distinct(few, enough := max(components, 2))) < components:
+        few, distinct = z, _distinct(z, enough)
+    if distinct < enough:
         raise Unfittable(
             f"{distinct:,} distinct row(s) are too few for {components:,} component(s). Add rows, "
             "or ask for fewer components."
         )
     random = np.random.RandomState(seed)
 
-    def started() -> Any:
+    climb = _Climb(scaling, shape, _ROUGH_TOLERANCE if rough else _TOLERANCE, check)
+
+    def started() -> tuple[Mixture, float]:
         check()
-        found = (
-            library("sklearn.mixture")
-            .GaussianMixture(
-                components,
-                covariance_type=shape,
-                tol=_ROUGH_TOLERANCE if rough else _TOLERANCE,
-                reg_covar=FLOOR,
-                max_iter=ITERATIONS,
-                random_state=random,
-                warm_start=True,
-            )
-            .fit(few)
-        )
-        return found if rough else _sharpened(found, few, scaling)
+        means = library("sklearn.cluster").KMeans(components, n_init=1, random_state=random)
+        shares = np.equal.outer(np.arange(components), means.fit(few).labels_)
+        found = climb.run(few, shares.astype(np.float64), FLOOR)
+        return found if rough else climb.sharpened(few, *found)
 
     with guarded():
-        best = min(
+        best, _ = min(
             (started() for _ in range(starts if components > 1 else 1)),
-            key=lambda found: (_kept(found, scaling).collapsed.sum(), -found.lower_bound_),
+            key=lambda found: (found[0].collapsed.sum(), -found[1]),
         )
-        if len(few) < len(z):
-            best.fit(z)
-    return _kept(best, scaling)
+        return climb.onward(z, best, best.floor)[0] if len(few) < len(z) else best
