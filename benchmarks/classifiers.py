@@ -9,6 +9,7 @@ import warnings
 
 import numpy as np
 import polars as pl
+from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer
@@ -24,7 +25,6 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.report import Result, seconds
 from benchmarks.traffic import wrk
-from estimators.decisions.risk import normalised
 from estimators.fits.folds import stratified
 from tests.server import running, serving
 
@@ -47,7 +47,7 @@ class MixturePerClass(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, x):
         densities = np.column_stack([own.score_samples(x) for own in self.mixtures_])
-        return normalised(densities + np.log(self.counts_))
+        return softmax(densities + np.log(self.counts_), axis=1)
 
     def predict(self, x):
         return self.classes_[self.predict_proba(x).argmax(axis=1)]

@@ -106,7 +106,7 @@ class Lda(_Correlated):
         return _enough(np.array([self._freedom], np.float64), self._scatter[None])
 
     def fit(self, strength: float) -> Linear:
-        root = _roots(self._shared(strength))
+        root = _roots(self._shared(strength)[None])[0]
         white = self._centres @ root
         offsets = np.log(self._counts) - (white**2).sum(axis=1) / 2
         return Linear(white @ root.T @ self._axes.T, offsets)
@@ -160,7 +160,7 @@ class Mixtures(Qda):
                 found = mixture.fit(
                     rows, count, "full", False, self._starts, self._seed, self._check, rough=True
                 )
-                shares = found.memberships(rows)[0].T
+                shares = found.memberships(rows)[0]
                 groups = zip(*mixture.moments(rows, shares), strict=True)
                 return [own for own in groups if own[0] > 0.5]
         return super()._groups(rows)

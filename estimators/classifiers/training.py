@@ -15,10 +15,11 @@ from estimators.classifiers.calibration import (
 )
 from estimators.classifiers.copies import Copies
 from estimators.classifiers.scorers import Linear, Trainer
-from estimators.decisions.risk import normalised, rebalanced
+from estimators.decisions.risk import rebalanced
 from estimators.fits.folds import Fold, Split
 from estimators.fits.sample import NOTHING, Check, Sample
 from estimators.fits.scaling import Scaling, constant
+from estimators.odds import normalised
 
 INNER_FOLDS = 5
 _AMPLE = 1000  # held-out rows of every class, after which no more folds are fitted
@@ -43,7 +44,7 @@ class Classifier(NamedTuple):
     def probabilities(self, x: Floats, priors: Floats | None = None) -> Floats:
         """Only a prior of zero rules a class out."""
         if priors is None:
-            found = np.maximum(normalised(self.scores(x)), LEAST)
+            found = np.maximum(normalised(self.scores(x))[0], LEAST)
         else:
             found = rebalanced(self.scores(x), self.counts / self.counts.sum(), priors)
             found = np.maximum(found, LEAST * (priors > 0))

@@ -13,6 +13,7 @@ from estimators import truncated
 from estimators.arrays import Flags, Floats
 from estimators.decisions import scalars
 from estimators.decisions.scalars import REACH, Scalar
+from estimators.fits.squares import lengths
 
 _ROUNDING = 1e-12
 
@@ -61,7 +62,7 @@ def _along(root: Floats, lines: Floats) -> Floats:
     """A root of the lines' covariance, without what rounding leaves of terms that cancel."""
     found, terms = root @ lines.T, abs(root) @ abs(lines.T)
     kept = np.where(abs(found) > _ROUNDING * terms, found, 0.0)
-    sizes, lost = _sizes(kept), _sizes(found - kept) + 1e-15 * _sizes(terms)
+    sizes, lost = lengths(kept), lengths(found - kept) + 1e-15 * lengths(terms)
     # Where nothing at all is left, the line is known exactly.
     if ((sizes > 0) & (sizes < 100 * lost)).any():
         raise CancelledError
@@ -72,11 +73,6 @@ def _fewest(root: Floats) -> Floats:
     """With no more rows than columns, since Sobol points are most even in few dimensions."""
     root = root[root.any(axis=1)]
     return np.asarray(np.linalg.qr(root, "r"), np.float64) if len(root) > root.shape[1] else root
-
-
-def _sizes(root: Floats) -> Floats:
-    """Of each column, where squares might overflow."""
-    return np.asarray(np.hypot.reduce(root, axis=0, initial=0.0))
 
 
 class Normal(NamedTuple):
@@ -111,14 +107,14 @@ class Normal(NamedTuple):
         """The states in these lines that can reach a bound, or half a turn."""
         room = np.minimum(self.mean - self.bounds[0], self.bounds[1] - self.mean)
         room = np.minimum(room, self.turns / 2 - abs(self.mean))
-        return np.asarray(lines.any(axis=0) & (room < REACH * _sizes(self.root)))
+        return np.asarray(lines.any(axis=0) & (room < REACH * lengths(self.root)))
 
     def _centres(self, lines: Floats) -> Floats:
         return lines @ np.where(self.known, self.mean, 0.0)
 
     def apart(self, lines: Floats) -> list[Scalar] | None:
         root, bent, found = _along(self.root, lines), self._bent(lines), []
-        stds = _sizes(root)
+        stds = lengths(root)
         if len(lines) > 1:
             unit = root[:, stds > 0] / stds[stds > 0]
             if unit.shape[1] > len(unit) or (abs(np.triu(unit.T @ unit, 1)) > _ROUNDING).any():
@@ -139,7 +135,7 @@ class Normal(NamedTuple):
         bent, count = self._bent(lines), len(lines)
         plain, weights = lines * ~bent, lines[:, bent].T
         root = _fewest(np.hstack((_along(self.root, plain), self.root[:, bent])))
-        centres, mean, std = self._centres(plain), self.mean[bent], _sizes(root[:, count:])
+        centres, mean, std = self._centres(plain), self.mean[bent], lengths(root[:, count:])
         turns, bounds = self.turns[bent], self.bounds[:, bent]
         cut = turns == np.inf
 
@@ -259,7 +255,7 @@ class Students(NamedTuple):
         freedoms = self.freedoms[used := lines.any(axis=0)]
         if len(lines) > 1 or np.ptp(freedoms) > _ROUNDING * freedoms.max():
             return None
-        centre, scale = lines[0, used] @ self.centres[used], _sizes(_along(self.root, lines))
+        centre, scale = lines[0, used] @ self.centres[used], lengths(_along(self.root, lines))
         return [scalars.student(float(centre), scale.item(), freedoms.item(0))]
 
     def sampler(self, lines: Floats) -> Sampler:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Floats, Ints
+from estimators.odds import normalised
 
 _TIE = 1e-14  # 0.1 + 0.2 is no more than 0.3
 
@@ -37,16 +38,10 @@ def decide(probabilities: Floats, rule: Rule) -> tuple[Ints, Floats]:
     return actions, expected
 
 
-def normalised(logs: Floats) -> Floats:
-    """Probabilities, from their logarithms but for a constant a row. NaN if all are zero."""
-    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
-
-
 def rebalanced(logs: Floats, trained: Floats, priors: Floats, models: int = 1) -> Floats:
     """Probabilities under `priors`, from the summed logs of models that had the priors `trained`.
 
     The models' evidence is taken as independent given the class, so a prior counts only once.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
-        return normalised(logs + (np.log(priors) - models * np.log(trained)))
+        return normalised(logs + (np.log(priors) - models * np.log(trained)))[0]

@@ -5,21 +5,26 @@ the kernel form exactly while every row can be a landmark, and reaches far more 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from estimators.arrays import Floats
+from estimators.fits.basis import Basis
 from estimators.fits.kernels import EXACT_ROWS, Expansion, Kernel, Landmarks, batches
 from estimators.fits.library import guarded
+from estimators.fits.reduced import blocks
 from estimators.fits.sample import NOTHING, Check, Sample, Unfittable
 from estimators.fits.scaling import Scaling, size
-from estimators.fits.squares import finite
+from estimators.fits.squares import EPSILON, finite, lengths, triangle
 from estimators.libraries import library
 
 _ROUNDING = 1e-13  # a spread that is this share of the greatest is nothing
 _COVERED = 1e-14
+_NARROW = 200  # features
+_DISTINCT = 1e-3  # one over a condition number
 _FEATURE_CELLS = 3 * 10**7
 
 
@@ -72,7 +77,7 @@ def _leading(sizes: Floats) -> int:
 def principal(features: Floats, _: Floats, count: int) -> Floats:
     rows, width = features.shape
     pca = library("sklearn.decomposition").PCA
-    if min(rows, width) > max(200, 10 * count):
+    if min(rows, width) > max(_NARROW, 10 * count):
         return np.asarray(
             pca(count, svd_solver="arpack", random_state=0).fit(features).components_.T
         )
@@ -122,9 +127,12 @@ def _featured(marks: Landmarks, x: Floats, check: Check) -> tuple[Floats, float]
 
 
 def _in_features(
-    sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check
+    sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check, among: int
 ) -> tuple[Factors, Floats] | None:
-    """The factors that are more than rounding, and their scores; or None if there are none."""
+    """The factors that are more than rounding, and their scores; or None if there are none.
+
+    The sample stands for `among` rows.
+    """
     x, rows, marks, missed = sample.x, sample.rows, None, 0.0
     if kernel.name == "linear":
         features = kernel.placed(x)
@@ -157,7 +165,7 @@ def _in_features(
         # So small a difference has lost its digits.
         left = np.linalg.norm(features - scores @ loadings) ** 2 / rows
     noise = max(math.sqrt(left / max(min(features.shape) - real, 1)), _ROUNDING)
-    unbiased = unit * math.sqrt(rows / (rows - 1))
+    unbiased = unit * math.sqrt(among / (among - 1))
     found = Factors(expansion, sizes * unbiased, shares, noise * unbiased, missed / total)
     return found, scores * unit
 
@@ -176,19 +184,56 @@ def _in_matrix(x: Floats, kernel: Kernel, count: int) -> tuple[Factors, Floats] 
             .fit(matrix)
         )
     real = _leading(found.eigenvalues_ / trace)
-    lengths, axes = np.sqrt(found.eigenvalues_[:real]), found.eigenvectors_[:, :real]
+    sizes, axes = np.sqrt(found.eigenvalues_[:real]), found.eigenvectors_[:, :real]
     # Weights that add up to zero centre a new row's likenesses.
-    weights = (axes - axes.mean(axis=0)) / lengths
+    weights = (axes - axes.mean(axis=0)) / sizes
     expansion = Expansion(kernel, points, weights, -means @ weights)
-    stds = lengths / math.sqrt(len(x) - 1)
-    return Factors(expansion, stds, lengths**2 / total, math.nan, 0.0), axes * lengths
+    stds = sizes / math.sqrt(len(x) - 1)
+    return Factors(expansion, stds, sizes**2 / total, math.nan, 0.0), axes * sizes
+
+
+def _condensed(sample: Sample, check: Check) -> tuple[Sample, Floats]:
+    """A few rows with the same covariances and means of zero; and the true means, y's last."""
+    y = sample.y if len(sample.y) else np.zeros(sample.rows)
+    basis, target = Basis.of(sample.x, 0, 1), Basis.of(y[:, None], 0, 1)
+    whole, width = Sample(sample.x, y), basis.width + bool(len(sample.y))
+
+    def parts() -> Iterator[Floats]:
+        for block in blocks(basis, whole, target.centre.item(), check):
+            block[:, -1] /= target.scale
+            yield block[:, :width]
+
+    products = sum((part.T @ part for part in parts()), np.zeros((width, width)))
+    # Products square the spreads, and so lose the small ones.
+    upper, failed = lapack.dpotrf(products)
+    if failed or not lapack.dtrcon(upper / lengths(upper))[0] > _DISTINCT:
+        upper = triangle(parts(), width)
+    upper = upper[:, 1:] * np.append(basis.scale, target.scale)[: width - 1] / upper[0, 0]
+    means, root = np.append(basis.centre, target.centre)[: width - 1] + upper[0], upper[1:]
+    root[:, lengths(root) <= 2 * EPSILON * abs(means)] = 0.0
+    rows, inputs = np.vstack((root, -root)) * math.sqrt(len(root)), sample.x.shape[1]
+    return Sample(rows[:, :inputs], rows[:, inputs:].ravel()), means
+
+
+def fit_linear(sample: Sample, scale: bool, method: Method, count: int, check: Check) -> Factors:
+    """Only the means and covariances matter, so many rows are passed over just once."""
+    rows, inputs = sample.x.shape
+    few, means = sample, np.zeros(inputs + 1)
+    if inputs <= _NARROW and rows > 10 * inputs:
+        few, means = _condensed(sample, check)
+    kernel = Kernel("linear", scaling := Scaling.centring(few.x, scale))
+    model = fit(few, kernel, method, count, 0, check, rows)
+    kernel = Kernel("linear", Scaling(scaling.centre + means[:inputs], scaling.unit))
+    return model._replace(
+        scores=model.scores._replace(kernel=kernel), level=model.level + float(means[-1])
+    )
 
 
 def fit(
-    sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check
+    sample: Sample, kernel: Kernel, method: Method, count: int, seed: int, check: Check, rows: int
 ) -> Factors:
-    """With a target, factors that would be rounding alone are left out."""
-    (rows, inputs), linear = sample.x.shape, kernel.name == "linear"
+    """The sample stands for so many rows. With a target, factors of rounding alone are left out."""
+    inputs, linear = sample.x.shape[1], kernel.name == "linear"
     if count > (most := min(rows - 1, inputs if linear else rows)):
         raise Unfittable(
             f"{rows:,} complete row(s) of {inputs:,} input(s) give at most {most:,} component(s). "
@@ -197,7 +242,7 @@ def fit(
     if method is principal and not linear and rows <= EXACT_ROWS:
         found = _in_matrix(sample.x, kernel, count)
     else:
-        found = _in_features(sample, kernel, method, count, seed, check)
+        found = _in_features(sample, kernel, method, count, seed, check, rows)
     if found is None or not len(found[0].stds):
         raise Unfittable(
             "The inputs are the same in every row, or all but so beside the length scale, so they "

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.folds import alike
@@ -15,6 +16,7 @@ from estimators.fits.sample import Check, Unfittable, pieces
 from estimators.fits.scaling import Scaling
 from estimators.fits.squares import EPSILON
 from estimators.libraries import library
+from estimators.odds import normalised
 
 Shape = Literal["full", "tied", "diag", "spherical"]
 FLOOR = 1e-6  # added to every scaled variance, so that no density is infinite
@@ -32,7 +34,7 @@ def _offsets(z: Floats, means: Floats) -> Iterator[tuple[slice, Floats]]:
 
 
 def _log_joint(z: Floats, weights: Floats, means: Floats, roots: Floats) -> Floats:
-    """Components × rows. Diagonal roots may come as their diagonals alone."""
+    """Rows × components, by component in memory. Roots may come as their diagonals alone."""
     whole, joint = roots.ndim == 3, np.empty((len(means), len(z)))
     for some, offsets in _offsets(z, means):
         white = roots.mT @ offsets if whole else roots[:, :, None] * offsets
@@ -40,28 +42,24 @@ def _log_joint(z: Floats, weights: Floats, means: Floats, roots: Floats) -> Floa
     heights = np.log(roots.diagonal(0, 1, 2) if whole else roots).sum(axis=1) + np.log(weights)
     joint *= -0.5
     joint += heights[:, None] - z.shape[1] * math.log(math.tau) / 2
-    return joint
-
-
-def _shares(joint: Floats) -> tuple[Floats, Floats]:
-    """Each component's probability, in place, and each row's log density."""
-    joint -= (top := joint.max(axis=0))
-    joint /= (total := np.exp(joint, out=joint).sum(axis=0))
-    return joint, top + np.log(total)
+    return joint.T
 
 
 def inverse_roots(covs: Floats) -> Floats:
     """The upper triangles R for which R·Rᵀ is each one's inverse."""
-    return np.asarray(np.linalg.inv(np.linalg.cholesky(covs)).mT, np.float64)
+    roots = np.asarray(np.linalg.cholesky(covs, upper=True), np.float64)
+    for root in roots if roots.size else ():
+        root[:] = lapack.dtrtri(root)[0]
+    return roots
 
 
 def moments(z: Floats, shares: Floats, whole: bool = True) -> tuple[Floats, Floats, Floats]:
     """By component: its count, its mean, and its scatter or only the diagonal of that."""
-    counts = shares.sum(axis=1) + 10 * EPSILON
-    means = shares @ z / counts[:, None]
+    counts = shares.sum(axis=0) + 10 * EPSILON
+    means = shares.T @ z / counts[:, None]
     scatters = np.zeros(means.shape + means.shape[1:] * whole)
     for some, offsets in _offsets(z, means):
-        weighed = offsets * shares[:, None, some]
+        weighed = offsets * shares.T[:, None, some]
         scatters += weighed @ offsets.mT if whole else np.vecdot(weighed, offsets)
     return counts, means, scatters
 
@@ -80,15 +78,14 @@ class Mixture(NamedTuple):
         """Rows × components: the weight times the density, in the inputs' own units."""
         joint = _log_joint(self.scaling.applied(x), self.weights, self.means, self.roots)
         joint -= np.log(self.scaling.unit).sum()
-        return joint.T
+        return joint
 
     def log_density(self, x: Floats) -> Floats:
         return np.asarray(np.logaddexp.reduce(self.log_joint(x), axis=1))
 
     def memberships(self, x: Floats) -> tuple[Floats, Floats]:
         """Each component's probability at each row, and the row's log density."""
-        shares, density = _shares(self.log_joint(x).T)
-        return shares.T, density
+        return normalised(self.log_joint(x))
 
     @property
     def scaled_covs(self) -> Floats:
@@ -138,7 +135,7 @@ class _Climb(NamedTuple):
         found, height = _maximised(z, shares, self.shape, floor), -math.inf
         for _ in range(ITERATIONS):
             self.check()
-            shares, densities = _shares(_log_joint(z, *found))
+            shares, densities = normalised(_log_joint(z, *found))
             before, height = height, float(densities.mean())
             if not math.isfinite(height):
                 raise ValueError("the densities overflow")
@@ -153,7 +150,7 @@ class _Climb(NamedTuple):
         return Mixture(self.scaling, *parts, converged, floor), height
 
     def onward(self, z: Floats, found: Mixture, floor: float) -> tuple[Mixture, float]:
-        return self.run(z, _shares(_log_joint(z, *found[1:4]))[0], floor)
+        return self.run(z, normalised(_log_joint(z, *found[1:4]))[0], floor)
 
     def sharpened(self, z: Floats, found: Mixture, height: float) -> tuple[Mixture, float]:
         """With a lower floor, if the usual one widens a group that has rows enough for its own."""
@@ -202,8 +199,7 @@ def fit(
     def started() -> tuple[Mixture, float]:
         check()
         means = library("sklearn.cluster").KMeans(components, n_init=1, random_state=random)
-        shares = np.equal.outer(np.arange(components), means.fit(few).labels_)
-        found = climb.run(few, shares.astype(np.float64), FLOOR)
+        found = climb.run(few, np.eye(components)[means.fit(few).labels_], FLOOR)
         return found if rough else climb.sharpened(few, *found)
 
     with guarded():

@@ -1,10 +1,12 @@
 """A multilayer perceptron."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from estimators.arrays import Floats, Ints
 from estimators.fits.folds import holdout
@@ -35,17 +37,38 @@ class Network(NamedTuple):
     converged: bool
 
     def at(self, x: Floats) -> Floats:
-        found, sizes = np.empty(len(x)), self.sizes.tolist()
+        found, layers = np.empty(len(x)), _layers(self.weights, sizes := self.sizes.tolist())
         for some in batches(len(x), max(sizes)):
-            signal, end = self.inputs.applied(x[some]), 0
-            for before, after in pairwise(sizes):
-                if start := end:
-                    signal = np.tanh(signal) if self.activation == "tanh" else signal.clip(0)
-                end += (before + 1) * after
-                layer = self.weights[start:end].reshape(-1, after)
-                signal = signal @ layer[:-1] + layer[-1]
-            found[some] = signal[:, 0]
+            signals = _signals(self.inputs.applied(x[some]), sizes)
+            found[some] = _forward(layers, signals, self.activation)
         return self.target.undone(found)
+
+
+def _layers(weights: Floats, sizes: list[int]) -> list[Floats]:
+    """Views of the weights."""
+    layers, end = [], 0
+    for before, after in pairwise(sizes):
+        layers.append(weights[end : (end := end + (before + 1) * after)].reshape(-1, after))
+    return layers
+
+
+def _signals(z: Floats, sizes: list[int]) -> list[Floats]:
+    """Room for what goes into each layer: units × rows, and a row of ones for the biases."""
+    signals = [np.ones((units + 1, len(z))) for units in sizes[:-1]]
+    signals[0][:-1] = z.T
+    return signals
+
+
+def _forward(layers: list[Floats], signals: list[Floats], activation: str) -> Floats:
+    for layer, (before, after) in zip(layers, pairwise(signals), strict=False):
+        sums = np.matmul(layer.T, before, out=after[:-1])
+        if activation == "tanh":
+            # NumPy's own tanh takes several times as long.
+            np.exp(np.minimum(np.multiply(sums, 2, out=sums), 40, out=sums), out=sums)
+            np.subtract(1, np.divide(2, np.add(sums, 1, out=sums), out=sums), out=sums)
+        else:
+            np.maximum(sums, 0, out=sums)
+    return layers[-1][:, 0] @ signals[-1]
 
 
 def weight_count(inputs: int, hidden: Sequence[int]) -> int:
@@ -59,33 +82,69 @@ class Layout(NamedTuple):
     seed: int
 
 
-def _training(rows: int, penalty: float) -> dict[str, Any]:
-    if rows <= WHOLE_ROWS:
-        return {"solver": "lbfgs", "alpha": penalty, "max_iter": ITERATIONS}
-    # Adam charges alpha to each batch, and the penalty is for all the rows together.
-    alpha = penalty * _BATCH / rows
-    return {"alpha": alpha, "batch_size": _BATCH, "learning_rate_init": 0.003, "max_iter": EPOCHS}
+def _on_all_rows(
+    z: Floats, y: Floats, layout: Layout, penalty: float, check: Check
+) -> tuple[Floats, int]:
+    """The start, loss and optimiser of `MLPRegressor(solver="lbfgs")`, in a third of its time."""
+    sizes, random = [z.shape[1], *layout.hidden, 1], np.random.RandomState(layout.seed)
+    start = random.uniform(-1, 1, weight_count(sizes[0], layout.hidden))
+    pulls, signals = np.zeros(len(start)), _signals(z, sizes)
+    for layer, pull in zip(_layers(start, sizes), _layers(pulls, sizes), strict=True):
+        layer *= math.sqrt(6 / (sum(layer.shape) - 1))  # Glorot and Bengio (2010)
+        pull[:-1] = penalty
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        """By backpropagation (Bishop, §5.3). Each layer's errors take the place of its signals."""
+        check()
+        layers, gradient = _layers(weights, sizes), pulls * weights
+        errors = (_forward(layers, signals, layout.activation) - y)[None]
+        total = np.vdot(errors, errors) + gradient @ weights
+        for place, slopes in reversed(list(enumerate(_layers(gradient, sizes)))):
+            slopes += signals[place] @ errors.T
+            if place:
+                units, back = signals[place][:-1], np.dot(layers[place][:-1], errors)
+                if layout.activation == "tanh":
+                    np.subtract(1, np.square(units, out=units), out=units)
+                else:
+                    np.sign(units, out=units)
+                errors = np.multiply(units, back, out=units)
+        return float(total) / 2 / len(y), gradient / len(y)
+
+    found = optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS, "gtol": 1e-4}
+    )
+    return found.x, found.nit
 
 
-def fit(sample: Sample, layout: Layout, penalty: float) -> Network:
-    hidden, activation, scale, seed = layout
-    inputs, target = Scaling.of(sample.x, scale), Scaling.of(sample.y, scale)
+def _in_batches(z: Floats, y: Floats, layout: Layout, penalty: float) -> tuple[Floats, int]:
     net = library("sklearn.neural_network").MLPRegressor(
-        hidden_layer_sizes=hidden,
-        activation=activation,
-        random_state=seed,
-        **_training(sample.rows, penalty),
+        hidden_layer_sizes=layout.hidden,
+        activation=layout.activation,
+        random_state=layout.seed,
+        # Adam charges alpha to each batch, and the penalty is for all the rows together.
+        alpha=penalty * _BATCH / len(y),
+        batch_size=_BATCH,
+        learning_rate_init=0.003,
+        max_iter=EPOCHS,
     )
     with guarded():
-        net.fit(inputs.applied(sample.x), target.applied(sample.y))
+        net.fit(z, y)
     layers = zip(net.coefs_, net.intercepts_, strict=True)
-    weights = finite(np.concatenate([np.vstack(layer).ravel() for layer in layers]))
+    return np.concatenate([np.vstack(layer).ravel() for layer in layers]), net.n_iter_
+
+
+def fit(sample: Sample, layout: Layout, penalty: float, check: Check) -> Network:
+    hidden, activation, scale, _ = layout
+    inputs, target = Scaling.of(sample.x, scale), Scaling.of(sample.y, scale)
+    problem = inputs.applied(sample.x), target.applied(sample.y), layout, penalty
+    whole = sample.rows <= WHOLE_ROWS
+    weights, steps = _on_all_rows(*problem, check) if whole else _in_batches(*problem)
     sizes = np.array([sample.x.shape[1], *hidden, 1])
     if constant(sample.y):
         # Training only comes near, which in small units would be far.
         target = Scaling(sample.y[0], np.zeros(()))
-    converged = net.n_iter_ < net.max_iter
-    return Network(inputs, target, activation, sizes, weights, penalty, net.n_iter_, converged)
+    converged = steps < (ITERATIONS if whole else EPOCHS)
+    return Network(inputs, target, activation, sizes, finite(weights), penalty, steps, converged)
 
 
 def best_penalty(sample: Sample, layout: Layout, check: Check) -> float:
@@ -98,7 +157,6 @@ def best_penalty(sample: Sample, layout: Layout, check: Check) -> float:
     kept, held = map(few.at, next(holdout(few.rows, 0.25, "shuffled", layout.seed)))
 
     def loss(penalty: float) -> float:
-        check()
-        return float(size(held.y - fit(kept, layout, penalty).at(held.x)))
+        return float(size(held.y - fit(kept, layout, penalty, check).at(held.x)))
 
     return min((noise / variance for variance in PRIOR_VARIANCES), key=loss)

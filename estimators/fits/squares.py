@@ -21,6 +21,11 @@ def finite(numbers: Floats) -> Floats:
     return numbers
 
 
+def lengths(matrix: Floats) -> Floats:
+    """Of its columns, even where their squares would overflow."""
+    return np.asarray(np.hypot.reduce(matrix, axis=0, initial=0.0))
+
+
 @contextmanager
 def in_range() -> Iterator[None]:
     """Python's own floats, and LAPACK, raise where NumPy would give infinity."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Floats
-from service.fits.samples import complete_rows, given_stds
+from service.fits.samples import Featured, given_stds
 from service.schemas.fits.spec import FitSpec
 from service.tables.numbers import Numbers
 
@@ -21,14 +21,10 @@ class Excerpt(NamedTuple):
     stds: Floats  # by target, NaN where no column gave one
 
     @staticmethod
-    def of(spec: FitSpec, numbers: Numbers) -> "Excerpt":
-        values, measured = numbers.select(spec.columns), numbers.select(spec.targets)
-        with np.errstate(all="ignore"):
-            used = complete_rows(x := spec.features(values))
-        if spec.targets:
-            used &= ~np.isnan(measured).all(axis=1)
-        rows = np.flatnonzero(used)
-        width = values.shape[1] + x.shape[1] + 2 * len(spec.targets)
+    def of(spec: FitSpec, numbers: Numbers, features: Featured) -> "Excerpt":
+        (x, used), measured = features, numbers.select(spec.targets)
+        rows = np.flatnonzero(used & ~np.isnan(measured).all(axis=1) if spec.targets else used)
+        width = len(spec.columns) + x.shape[1] + 2 * len(spec.targets)
         if len(rows) > (most := max(min(_MOST_ROWS, _MOST_CELLS // width), 10)):
             # Every so-manyth row could fall in step with a cycle.
             rows = np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
@@ -36,4 +32,4 @@ class Excerpt(NamedTuple):
         for place, target in enumerate(spec.targets):
             if (given := given_stds(spec, numbers, target)) is not None:
                 stds[:, place] = given[rows]
-        return Excerpt(values[rows], x[rows], measured[rows], stds)
+        return Excerpt(numbers.select(spec.columns)[rows], x[rows], measured[rows], stds)

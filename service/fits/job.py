@@ -15,7 +15,7 @@ from service.errors import Invalid, listed, shown
 from service.fits import selection
 from service.fits.excerpt import Excerpt
 from service.fits.packing import Fitted, pack
-from service.fits.samples import only, sampled, std_columns
+from service.fits.samples import Featured, featured, only, sampled, std_columns
 from service.schemas.fits.plan import Plan
 from service.schemas.fits.spec import FitSpec, Report
 from service.schemas.queries import CellsQuery
@@ -131,9 +131,14 @@ def no_rows(spec: FitSpec, numbers: Numbers, target: str | None) -> Invalid:
 
 
 def _fit(
-    spec: FitSpec, numbers: Numbers, target: str | None, budget: Budget, keep: bool
+    spec: FitSpec,
+    numbers: Numbers,
+    features: Featured,
+    target: str | None,
+    budget: Budget,
+    keep: bool,
 ) -> tuple[Report, Fitted | None]:
-    sample, complete = sampled(spec, numbers, target)
+    sample, complete = sampled(spec, numbers, target, features)
     if not (sample := only(sample, complete)).rows:
         raise no_rows(spec, numbers, target)
 
@@ -175,10 +180,11 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     keep, numbers, reports, fitted = name is not None, job.numbers, {}, []
     with np.errstate(all="ignore"):
         spec, selected = chosen(job, budget)
+        features = featured(spec, numbers)
         for target in spec.targets or [None]:
             budget.afford()
             try:
-                reports[target], own = _fit(spec, numbers, target, budget, keep)
+                reports[target], own = _fit(spec, numbers, features, target, budget, keep)
             except Unfittable as error:
                 which = f"For {shown(target)}: " * (len(spec.targets) > 1)
                 raise Invalid(f"{which}{error}") from None
@@ -187,4 +193,4 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     answer = ({"targets": reports} if several else reports[target]) | selected | numbers.remarks
     rows = max(report["count"] for report in reports.values())
     outcome = Outcome.of(name, spec, rows, answer, fitted)
-    return outcome._replace(excerpt=pack([Excerpt.of(spec, numbers)])) if keep else outcome
+    return outcome._replace(excerpt=pack([Excerpt.of(spec, numbers, features)]) if keep else b"")

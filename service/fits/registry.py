@@ -76,9 +76,10 @@ class Registry(ABC, Generic[Opened]):
             return found
         draft, data = found
         if isinstance(data, Upload):
-            table = await sessions.compute(data.table, sessions.settings)
-        else:
-            table = await sessions.read(data, session_table)
+            return await sessions.compute(
+                lambda: self.task.job(draft, data.table(sessions.settings), query, budget)
+            )
+        table = await sessions.read(data, session_table)
         return await sessions.compute(self.task.job, draft, table, query, budget)
 
     async def _perform(

@@ -9,6 +9,7 @@ from estimators.fits.sample import NOTHING, Sample
 from service.schemas.fits.spec import FitSpec, Weighing
 from service.tables.numbers import Numbers
 
+Featured = tuple[Floats, Flags]  # every row's features, and whether it has them all
 # An error of zero counts as this share of the smallest other, or else of the readings' size.
 _BESIDE_OTHERS, _BESIDE_READINGS = 1e-6, 1e-14
 _NEXT_TO_ZERO = 1e-150  # its square would underflow
@@ -29,13 +30,18 @@ def complete_rows(x: Floats) -> Flags:
     return np.asarray(~np.isnan(x.sum(axis=1)))
 
 
-def sampled(spec: FitSpec, numbers: Numbers, target: str | None) -> tuple[Sample, Flags]:
+def featured(spec: FitSpec, numbers: Numbers) -> Featured:
+    return (x := spec.features(numbers.select(spec.columns))), complete_rows(x)
+
+
+def sampled(
+    spec: FitSpec, numbers: Numbers, target: str | None, features: Featured | None = None
+) -> tuple[Sample, Flags]:
     """Every row, and which of them are complete."""
-    x = spec.features(numbers.select(spec.columns))
-    complete = complete_rows(x)
+    x, complete = features or featured(spec, numbers)
     if target is None or (y := numbers.column(target)) is None:
         return Sample(x), complete
-    complete &= y == y
+    complete = complete & (y == y)
     if not isinstance(spec, Weighing):
         return Sample(x, y), complete
     std, stds = float(spec.errors()[spec.targets.index(target)]), given_stds(spec, numbers, target)

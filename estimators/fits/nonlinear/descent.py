@@ -8,8 +8,9 @@ import numpy as np
 from scipy import optimize
 
 from estimators.arrays import Floats
-from estimators.fits.nonlinear.misfit import Misfit, lengths
+from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.nonlinear.tangent import Tangent
+from estimators.fits.squares import lengths
 
 _NEAR = 1e-2  # standard errors
 _ROUNDS = 60  # each scales the parameters afresh

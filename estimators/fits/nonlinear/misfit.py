@@ -14,11 +14,6 @@ from estimators.fits.sample import Check, Sample, Unfittable, pieces
 _CELLS_A_BLOCK = 2**15  # few enough to stay in the processor's cache
 
 
-def lengths(matrix: Floats) -> Floats:
-    """Of its columns."""
-    return np.asarray(np.hypot.reduce(matrix, axis=0))
-
-
 class Misfit:
     """A residual is the curve less the reading, over the row's own error if it has one.
 
@@ -88,7 +83,7 @@ class Misfit:
         if (upper := self.triangle(origin, np.concatenate((places, [-1])))) is None:
             return math.inf, point
         matrix, sides, rest = upper[:count, :count], -upper[:count, count], upper[count, count] ** 2
-        blur = squares.rounding(self.sample.rows) * lengths(matrix)
+        blur = squares.rounding(self.sample.rows) * squares.lengths(matrix)
         if (abs(matrix.diagonal()) > blur).all():
             origin[places] = lapack.dtrtrs(matrix, sides)[0]
         else:

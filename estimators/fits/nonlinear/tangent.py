@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats
-from estimators.fits.nonlinear.misfit import Misfit, lengths
-from estimators.fits.squares import EPSILON, Solution, rounding, solve
+from estimators.fits.nonlinear.misfit import Misfit
+from estimators.fits.squares import EPSILON, Solution, lengths, rounding, solve
 
 TOUCHING = 1e-6  # standard errors from a bound
 _POLISHED = 1e-9  # standard errors from the least sum of squares

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import optimize
 
 from estimators.arrays import Flags, Floats
-from estimators.fits.nonlinear.misfit import Misfit, lengths
+from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.nonlinear.tangent import Tangent, polished
-from estimators.fits.squares import EPSILON, solve
+from estimators.fits.squares import EPSILON, lengths, solve
 
 _SETTLED = 1e-4  # the longest step that is negligible, in standard errors
 _STILL = 1e-3  # and as a share of the parameter, since on a plateau the errors are vast

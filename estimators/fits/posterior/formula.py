@@ -11,7 +11,7 @@ import numpy as np
 from estimators.arrays import Flags, Floats
 from estimators.filters.protocol import LEVEL
 from estimators.fits.nonlinear import refusals
-from estimators.fits.nonlinear.misfit import Misfit, lengths
+from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.posterior import laplace, peaks, variational
 from estimators.fits.posterior.density import curves
 from estimators.fits.posterior.draws import Draws, Effort, Reliability, Summary
@@ -24,7 +24,7 @@ from estimators.fits.posterior.priors import Noise, Prior
 from estimators.fits.posterior.target import Survey, Target
 from estimators.fits.posterior.weights import Weights
 from estimators.fits.sample import NOTHING, Unfittable, pieces
-from estimators.fits.squares import Goodness, in_range, rounding, solve
+from estimators.fits.squares import Goodness, in_range, lengths, rounding, solve
 
 Method = Literal["laplace", "mcmc", "importance", "variational"]
 _CLEAR = 4.0  # standard deviations from its bounds, for a parameter to keep its own units

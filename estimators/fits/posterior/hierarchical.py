@@ -3,6 +3,7 @@
 Coefficients with a flat prior are integrated out exactly, and the others are sampled.
 """
 
+import inspect
 import math
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from estimators.fits.posterior import gibbs
 from estimators.fits.posterior.draws import Draws, Effort, Reliability, Summary
 from estimators.fits.posterior.gibbs import Shrinkage
 from estimators.fits.posterior.mixing import until_mixed
-from estimators.fits.posterior.priors import Noise
+from estimators.fits.posterior.priors import Noise, log_likelihood
 from estimators.fits.reduced import Reduced
 from estimators.fits.sample import SLICE, Check, Unfittable, pieces
 from estimators.fits.squares import EPSILON, Goodness, Solution, finite, in_range, solve, triangle
@@ -122,24 +123,21 @@ def _scaled(model: Shrinkage, alone: Solution, plain: Goodness, check: Check) ->
 def _mode(model: Shrinkage, trail: Floats, check: Check) -> Floats:
     """From the likeliest draw and from the mean. `model` has the noise of all the coefficients."""
 
-    def heights(c: Floats, rss: Floats) -> Floats:
-        priors = np.log1p(c**2 / (2 * model.scales)).sum(axis=-1)
-        noise = model.noise
-        misfit = (
-            rss / (2 * noise.variance)
-            if noise.known
-            else noise.power * np.log(noise.offset + rss / 2)
-        )
-        return np.asarray(-misfit - (model.shape + 0.5) * priors)
+    likelihood = inspect.unwrap(log_likelihood)
 
-    tops = np.array([trail[heights(trail[:, :-2], trail[:, -2]).argmax()], trail.mean(axis=0)])
+    def likeliest(points: Floats) -> Floats:
+        priors = (model.shape + 0.5) * np.log1p(points[:, :-2] ** 2 / (2 * model.scales)).sum(1)
+        heights = np.array([likelihood(model.noise, rss) for rss in points[:, -2].tolist()])
+        return np.asarray(points[(heights - priors).argmax()])
+
+    tops = np.array([likeliest(trail), trail.mean(axis=0)])
     for top in tops:
         for _ in range(_ASCENTS):
             check()
             before, top[-2] = top[:-2].copy(), gibbs.ascend(model, top[:-2], 8)
             if (abs(top[:-2] - before) <= 1e-6 * trail[:, :-2].std(axis=0)).all():
                 break
-    return np.asarray(tops[heights(tops[:, :-2], tops[:, -2]).argmax(), :-2])
+    return likeliest(tops)[:-2]
 
 
 def _axes(reduced: Reduced, scales: Floats | None, intercept: bool) -> tuple[Floats, Flags]:

@@ -12,12 +12,13 @@ from scipy import spatial, special
 from estimators.arrays import Flags, Floats
 from estimators.fits.nonlinear import fit
 from estimators.fits.nonlinear.marquardt import marquardt
-from estimators.fits.nonlinear.misfit import Misfit, lengths
+from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.nonlinear.verdict import scattered
 from estimators.fits.posterior.peaks import Peak, climb, curvatures, inward
 from estimators.fits.posterior.priors import Law, Prior
 from estimators.fits.posterior.target import Target
 from estimators.fits.sample import Unfittable
+from estimators.fits.squares import lengths
 from estimators.libraries import library
 
 _FROM_PRIOR, _FEWEST, _SCATTERED = 4096, 64, 24  # points that are tried

@@ -8,9 +8,9 @@ import numpy as np
 
 from estimators.arrays import Flags, Floats
 from estimators.fits.nonlinear.formula import Parameters
-from estimators.fits.nonlinear.misfit import Misfit, lengths
+from estimators.fits.nonlinear.misfit import Misfit
 from estimators.fits.posterior.target import Target
-from estimators.fits.squares import EPSILON, rounding, solve
+from estimators.fits.squares import EPSILON, lengths, rounding, solve
 
 _STEPS = 80
 _LENGTHS = np.append([1.0, 2.5], 0.35 ** np.arange(1, 21))  # of a step

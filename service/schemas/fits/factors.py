@@ -55,10 +55,12 @@ class FactorKeys(KernelKeys):
         return rows * max(self._width(rows), len(self.inputs))
 
     def fit(self, sample: Sample, check: Check) -> Factors:
-        scaling = (Scaling.centring if self._linear else Scaling.of)(sample.x, self._scaled)
-        lengths = self.by_input("length_scale")
-        kernel = Kernel.usual(self.kernel or "linear", sample.x, scaling, lengths, self.degree)
-        return factors.fit(sample, kernel, type(self).method, self.components, self.seed, check)
+        method, count = type(self).method, self.components
+        if self.kernel is None or self._linear:
+            return factors.fit_linear(sample, self._scaled, method, count, check)
+        scaling, lengths = Scaling.of(sample.x, self._scaled), self.by_input("length_scale")
+        kernel = Kernel.usual(self.kernel, sample.x, scaling, lengths, self.degree)
+        return factors.fit(sample, kernel, method, count, self.seed, check, sample.rows)
 
     def curve(self, model: Factors, x: Floats) -> Curve:
         return bare(model.mean(x))

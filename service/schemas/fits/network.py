@@ -73,7 +73,7 @@ class MlpSpec(Regressor):
     def fit(self, sample: Sample, check: Check) -> Network:
         layout, given = self._layout, self.penalty
         penalty = network.best_penalty(sample, layout, check) if given is None else given
-        return network.fit(sample, layout, penalty)
+        return network.fit(sample, layout, penalty, check)
 
     def settled(self, model: Network) -> Self:
         return self.model_copy(update={"penalty": model.penalty})
