@@ -10,20 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from estimators.arrays import Flags, Floats, Ints
-from estimators.fits.folds import CHUNK, Fold, Split, stratified
-from estimators.fits.sample import pieces
+from estimators.fits.folds import Fold, Split, row_hashes, stratified
 
 _PATTERNS = 10  # so few different rows are a design
 _AGREEING = 0.9  # the share of repeated inputs that must always have the same label
 _BEYOND_CHANCE = 5  # times as many repeats as independent inputs would give
 _TELLING = 0.05  # the share of some class's rows that must be copies
-
-
-def _hashes(x: Floats) -> Ints:
-    """By row. Sorting these is many times quicker than sorting rows."""
-    weights = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
-    parts = ((x[some] + 0.0).view(np.uint64) for some in pieces(len(x), CHUNK))
-    return np.concatenate([(bits ^ bits >> 32) @ weights for bits in parts]).view(np.int64)
 
 
 def _by_chance(x: Floats, rows: Ints) -> Floats:
@@ -39,7 +31,7 @@ def _by_chance(x: Floats, rows: Ints) -> Floats:
 
 def _originals(x: Floats, labels: Ints) -> Ints | None:
     """By row, the first of its copies. None if there are next to none."""
-    if np.diff(np.sort(hashes := _hashes(x))).all():
+    if np.diff(np.sort(hashes := row_hashes(x))).all():
         return None
     _, firsts, groups, sizes = np.unique(hashes, True, True, True)
     repeated = sizes > 1

@@ -53,32 +53,28 @@ def pearson(first: Floats, second: Floats, delay: int) -> tuple[float, int]:
 
 class _Series(NamedTuple):
     values: Floats
-    powers: Floats  # of the standardised values: the 0th, 1st and 2nd, with zeros in the gaps
-    spectra: NDArray[np.complex128]
+    # Of the powers of the standardised values: the 0th, 1st and 2nd, with zeros in the gaps.
+    sums: Floats  # by delay, over the rows that have a partner in a series with no gaps
+    spectra: NDArray[np.complex128]  # where no series has gaps, of the 1st alone
     length: int  # of the transforms
     memory: float  # the correlation of each row with the next
+    whole: bool
+    varies: bool
 
     @staticmethod
-    def of(values: Floats, reach: int) -> "_Series":
-        known = values == values
-        z = np.zeros(len(values))
-        if known.any() and not constant(values[known]):
+    def of(values: Floats, delays: Ints, gaps: bool) -> "_Series":
+        known, rows = values == values, len(values)
+        z = np.zeros(rows)
+        if varies := bool(known.any() and not constant(values[known])):
             z[known] = Scaling.of(values[known]).applied(values[known])
-        powers, length = np.array([known, z, z * z]), fft.next_fast_len(len(z) + reach, True)
-        return _Series(
-            values, powers, fft.rfft(powers, length), length, pearson(values, values, 1)[0]
-        )
-
-    @property
-    def whole(self) -> bool:
-        return bool(self.powers[0].all())
-
-    def sums(self, delays: Ints) -> Floats:
-        """Of each power, over the rows that have a partner in a series with no gaps."""
-        running = np.zeros((3, len(self.values) + 1))
-        np.cumsum(self.powers, axis=1, out=running[:, 1:])
-        ends = len(self.values) - np.maximum(delays, 0)
-        return np.asarray(running[:, ends] - running[:, np.maximum(-delays, 0)])
+        powers, running = np.array([known, z, z * z]), np.zeros((3, rows + 1))
+        np.cumsum(powers, axis=1, out=running[:, 1:])
+        sums = running[:, rows - np.maximum(delays, 0)] - running[:, np.maximum(-delays, 0)]
+        length = fft.next_fast_len(rows + int(delays[-1]), True)
+        spectra = fft.rfft(powers if gaps else z, length)
+        spectra = np.broadcast_to(spectra, (3, spectra.shape[-1]))
+        memory = pearson(values, values, 1)[0]
+        return _Series(values, sums, spectra, length, memory, bool(known.all()), varies)
 
 
 def _profile(a: _Series, b: _Series, delays: Ints) -> tuple[Floats, Floats]:
@@ -87,15 +83,15 @@ def _profile(a: _Series, b: _Series, delays: Ints) -> tuple[Floats, Floats]:
     def crossed(i: int | slice, j: int | slice) -> Floats:
         return np.asarray(fft.irfft(a.spectra[i].conj() * b.spectra[j], a.length)[..., delays])
 
-    n, sa, saa = a.sums(delays) if b.whole else crossed(slice(None), 0)
-    sb, sbb = b.sums(-delays)[1:] if a.whole else crossed(0, slice(1, None))
+    n, sa, saa = a.sums if b.whole else crossed(slice(None), 0)
+    sb, sbb = b.sums[1:, ::-1] if a.whole else crossed(0, slice(1, None))
     n, rows = np.rint(n), len(a.values)
     va, vb = saa - sa * sa / n, sbb - sb * sb / n
     r = np.clip((crossed(1, 1) - sa * sb / n) / np.sqrt(va * vb), -1, 1)
     enough = n >= max(n.max() / 2, _LEAST_OVERLAP)
     blurred = enough & (np.minimum(va, vb) <= _RESOLVED * rows)
     r[blurred | ~enough] = np.nan
-    if a.powers[1].any() and b.powers[1].any():
+    if a.varies and b.varies:
         places = np.flatnonzero(blurred)
         most = min(_DIRECT_ROWS // rows + 1, _DIRECT_DELAYS)
         for place in places[np.argsort(abs(delays[places]))[:most]]:
@@ -152,11 +148,10 @@ def _beyond_chance(a: _Series, b: _Series, r: float, overlap: int, tried: int) -
     return bool(_fisher(r) * math.sqrt(max(overlap * share - 3, 0)) >= reach)
 
 
-def _pair(a: _Series, b: _Series, reach: int) -> tuple[float, ...]:
+def _pair(a: _Series, b: _Series, delays: Ints) -> tuple[float, ...]:
     level = pearson(a.values, b.values, 0)
-    if not reach:
+    if len(delays) == 1:
         return *level, 0 * level[0], *level, 0, 0, 0
-    delays = np.arange(-reach, reach + 1)
     r, n = _profile(a, b, delays)
     if np.isnan(r).all():
         return *level, math.nan, math.nan, 0, 0, 0, 0
@@ -177,10 +172,11 @@ def _pair(a: _Series, b: _Series, reach: int) -> tuple[float, ...]:
 def pairs(values: Floats, reach: int, check: Check) -> Pairs:
     """Rows are evenly spaced, with NaN in the gaps. Delays go as far as `reach` either way."""
     series, found = [], []
+    delays, gaps = np.arange(-reach, reach + 1), bool(np.isnan(values).any())
     for column in values.T:
         check()
-        series.append(_Series.of(np.ascontiguousarray(column), reach))
+        series.append(_Series.of(np.ascontiguousarray(column), delays, gaps))
     for a, b in combinations(series, 2):
         check()
-        found.append(_pair(a, b, reach))
+        found.append(_pair(a, b, delays))
     return Pairs(*np.array(found, np.float64).T)

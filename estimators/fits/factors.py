@@ -192,6 +192,10 @@ def _in_matrix(x: Floats, kernel: Kernel, count: int) -> tuple[Factors, Floats] 
     return Factors(expansion, stds, sizes**2 / total, math.nan, 0.0), axes * sizes
 
 
+def condenses(rows: int, inputs: int) -> bool:
+    return inputs <= _NARROW and rows > 10 * inputs
+
+
 def _condensed(sample: Sample, check: Check) -> tuple[Sample, Floats]:
     """A few rows with the same covariances and means of zero; and the true means, y's last."""
     y = sample.y if len(sample.y) else np.zeros(sample.rows)
@@ -219,7 +223,7 @@ def fit_linear(sample: Sample, scale: bool, method: Method, count: int, check: C
     """Only the means and covariances matter, so many rows are passed over just once."""
     rows, inputs = sample.x.shape
     few, means = sample, np.zeros(inputs + 1)
-    if inputs <= _NARROW and rows > 10 * inputs:
+    if condenses(rows, inputs):
         few, means = _condensed(sample, check)
     kernel = Kernel("linear", scaling := Scaling.centring(few.x, scale))
     model = fit(few, kernel, method, count, 0, check, rows)

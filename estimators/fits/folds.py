@@ -65,8 +65,17 @@ def mean_loss(total: Floats | float, unpredicted: Floats | int, rows: int) -> Fl
     return np.where(unpredicted >= rows / 2, np.nan, total / rows)
 
 
+def row_hashes(x: Floats) -> Ints:
+    """By row. Sorting these is many times quicker than sorting rows."""
+    weights = np.random.default_rng(0).integers(2**63, size=x.shape[1], dtype=np.uint64) * 2 + 1
+    parts = ((x[some] + 0.0).view(np.uint64) for some in pieces(len(x), CHUNK))
+    return np.concatenate([(bits ^ bits >> 32) @ weights for bits in parts]).view(np.int64)
+
+
 def alike(x: Floats) -> Ints:
     """By row, a number from zero up that only equal rows share."""
+    if np.diff(np.sort(row_hashes(x))).all():
+        return np.arange(len(x))
     rows = np.ascontiguousarray(x + 0.0).view(f"V{x.itemsize * x.shape[1]}")[:, 0]
     return np.unique(rows, return_inverse=True)[1]
 

@@ -27,7 +27,7 @@ def given_stds(spec: FitSpec, numbers: Numbers, target: str) -> Floats | None:
 
 def complete_rows(x: Floats) -> Flags:
     # A sum is NaN if any term is, and none overflows within ±1e150.
-    return np.asarray(~np.isnan(x.sum(axis=1)))
+    return np.asarray(~np.isnan(x @ np.ones(x.shape[1])))
 
 
 def featured(spec: FitSpec, numbers: Numbers) -> Featured:

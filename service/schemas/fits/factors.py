@@ -48,6 +48,8 @@ class FactorKeys(KernelKeys):
 
     def seconds(self, rows: int) -> float:
         width = self._width(rows)
+        if self._linear and factors.condenses(rows, width):
+            return rows * width * (1e-8 + 5e-11 * width) + self.seconds(2 * width)
         each = 5e-8 + 4e-10 * min(rows, width) + 6e-9 * min(self.components, width)
         return 2e-3 + rows * width * (each + (not self._linear) * 4e-9 * len(self.inputs))
 
