@@ -210,6 +210,21 @@ def test_select_finds_the_number_of_groups(client, by):
     assert fitted(client, spec, groups(200, 12))["selected"] == {"components": 3}
 
 
+@pytest.mark.parametrize(
+    ("rows", "step", "extra", "count"),
+    [(20, 1e-9, [], 2), (300, 1, [], 2), (60, 0.1, [-9.0] * 20, 3), (60, 1e-9, [90.0], 3)],
+    ids=["few rows", "rounded", "a stuck value", "a lone value"],
+)
+def test_a_group_with_no_width_wins_only_if_it_is_real(
+    client, no_workers, rows, step, extra, count
+):
+    spec = MIXTURE2 | {"starts": 2, "select": {"by": "bic", "over": {"components": [1, 2, 3, 6]}}}
+    for seed in range(3):
+        x = np.random.default_rng(seed).normal(size=rows) + 8 * (np.arange(rows) % 2)
+        x = np.append(np.round(x / step) * step, extra)
+        assert fitted(client, spec, x[:, None])["selected"] == {"components": count}
+
+
 def test_a_mixture_says_when_it_collapses_or_stops_early(client, monkeypatch):
     x = np.random.default_rng(13).normal(size=(100, 1))
     stuck = np.vstack((x, np.full((30, 1), 9.0)))

@@ -12,7 +12,7 @@ from estimators.arrays import Flags, Floats
 from estimators.fits.folds import alike
 from estimators.fits.kernels import some_rows
 from estimators.fits.library import guarded
-from estimators.fits.sample import Check, Unfittable, pieces
+from estimators.fits.sample import NOTHING, Check, Unfittable, pieces
 from estimators.fits.scaling import Scaling
 from estimators.fits.squares import EPSILON
 from estimators.libraries import library
@@ -73,6 +73,13 @@ class Mixture(NamedTuple):
     roots: Floats  # by component, the upper triangle R for which R·Rᵀ is its scaled precision
     converged: bool
     floor: float  # that was added to each scaled variance
+    # As `roots`, with a believable width for each collapsed component. Empty if there is none.
+    fair_roots: Floats = NOTHING
+
+    @property
+    def fair(self) -> "Mixture":
+        """For scoring, since the height of a collapsed component would beat any honest fit."""
+        return self._replace(roots=self.fair_roots) if len(self.fair_roots) else self
 
     def log_joint(self, x: Floats) -> Floats:
         """Rows × components: the weight times the density, in the inputs' own units."""
@@ -122,6 +129,29 @@ def _maximised(z: Floats, shares: Floats, shape: Shape, floor: float) -> tuple[F
     return counts / counts.sum(), means, roots
 
 
+def _settled(found: Mixture, z: Floats) -> Flags:
+    """The components with rows enough to tell their own width."""
+    return found.weights * len(z) >= 2 * z.shape[1] + 3
+
+
+def _with_fair_roots(found: Mixture, z: Floats) -> Mixture:
+    """A component of a few rows gets the usual width of the others.
+
+    One on a repeated value gets that of the readings' last digit: with a variance of Δ²/2π, its
+    density times Δ is the value's probability.
+    """
+    if not (collapsed := found.collapsed).any():
+        return found
+    covs, settled = found.scaled_covs, _settled(found, z) | ~collapsed
+    steps = np.array([np.diff(np.unique(own)).min(initial=np.ptp(own)) for own in z.T])
+    usual = np.diag(z.var(axis=0))
+    if settled.any():
+        usual = np.average(covs[settled], 0, found.weights[settled])
+    covs[~settled] += usual
+    covs[collapsed] += np.diag(steps**2 / math.tau)
+    return found._replace(fair_roots=inverse_roots(covs))
+
+
 class _Climb(NamedTuple):
     """Expectation maximisation on scaled rows."""
 
@@ -155,7 +185,7 @@ class _Climb(NamedTuple):
     def sharpened(self, z: Floats, found: Mixture, height: float) -> tuple[Mixture, float]:
         """With a lower floor, if the usual one widens a group that has rows enough for its own."""
         narrow = found.narrowest < 1e4 * FLOOR
-        if narrow.any() and (found.weights[narrow] * len(z) >= 2 * z.shape[1] + 3).all():
+        if narrow.any() and _settled(found, z)[narrow].all():
             with suppress(ValueError):
                 if not (fine := self.onward(z, found, _FINE_FLOOR))[0].collapsed.any():
                     return fine
@@ -207,4 +237,6 @@ def fit(
             (started() for _ in range(starts if components > 1 else 1)),
             key=lambda found: (found[0].collapsed.sum(), -found[1]),
         )
-        return climb.onward(z, best, best.floor)[0] if len(few) < len(z) else best
+        if len(few) < len(z):
+            best, _ = climb.onward(z, best, best.floor)
+        return best if rough else _with_fair_roots(best, z)

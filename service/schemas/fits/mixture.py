@@ -38,8 +38,8 @@ class MixtureSpec(Learner):
         inputs, count = len(self.inputs), self.components
         row = count * (1e-7 + 1e-8 * inputs + 2e-10 * inputs**2)
         step = 4e-4 + count * (5e-5 + 2e-10 * inputs**3) + row * min(rows, mixture.START_ROWS)
-        # Where groups overlap, a start takes hundreds of steps, and cannot be interrupted.
-        steps = 50 * self.starts if count > 1 else 10
+        # Where groups overlap, a start takes hundreds of steps.
+        steps = 20 * self.starts if count > 1 else 10
         return steps * step + 20 * row * rows * (rows > mixture.START_ROWS)
 
     def cells(self, rows: int) -> int:
@@ -58,11 +58,12 @@ class MixtureSpec(Learner):
         return columns | {"most_likely": shares.argmax(axis=1), "log_density": density}
 
     def losses(self, model: Mixture, sample: Sample) -> Floats:
-        return -model.log_density(sample.x)
+        return -model.fair.log_density(sample.x)
 
     def criteria(self, model: Mixture, sample: Sample) -> dict[str, float]:
         count = mixture.parameters(self.components, len(self.inputs), self.covariance)
-        return reports.information(float(model.log_density(sample.x).sum()), count, sample.rows)
+        total = float(model.fair.log_density(sample.x).sum())
+        return reports.information(total, count, sample.rows)
 
     def report(self, model: Mixture, sample: Sample) -> Report:
         names, unit = self.inputs, model.scaling.unit
@@ -86,7 +87,7 @@ class MixtureSpec(Learner):
             findings.append(
                 f"Component(s) {listed(collapsed)} have next to no width in some direction: their "
                 "rows are too few, repeat a value, or have collinear inputs. A floor of a "
-                "thousandth of the scaled unit stands in, so the likelihood and the criteria mean "
-                'little. Ask for fewer components, or give "covariance":"tied".'
+                "thousandth of the scaled unit stands in. Ask for fewer components, or give "
+                '"covariance":"tied".'
             )
         return {"components": components, "findings": findings}
