@@ -97,6 +97,21 @@ def test_gp_finds_the_likeliest_hyperparameters(client, kernel):
 
 
 @threaded
+def test_gp_bands_cover_new_readings_from_a_few_rows(client):
+    """Curves are drawn from the process itself. Its likeliest hyperparameters alone cover 80%."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(30):
+        x = rng.uniform(0, 1, (100, 2))
+        cov = (RBF(rng.uniform(0.15, 1.5, 2)) + WhiteKernel(rng.uniform(0.03, 0.5) ** 2))(x)
+        y = np.linalg.cholesky(cov) @ rng.normal(size=100)
+        fitted(client, GP, x[:8], y[:8])
+        found = predicted(client, x[8:])
+        covered.append((found["y_low"] < y[8:]) & (y[8:] < found["y_high"]))
+
+    assert 0.88 < np.mean(covered) < 0.99
+
+
+@threaded
 def test_gp_weighs_rows_by_their_known_errors(client):
     (x, y), (new, _) = wave(40, 4), wave(10, 5)
     stds = np.random.default_rng(6).uniform(0.05, 0.5, 40)
@@ -276,7 +291,7 @@ def test_poor_fits_say_so(client):
     noise = np.random.default_rng(22).normal(size=60)
 
     assert "than noise alone" in fitted(client, GP, x, noise)["findings"][0]
-    assert "may be too narrow" in fitted(client, GP, x[:8], y[:8])["findings"][-1]
+    assert "error bars are widened" in fitted(client, GP, x[:8], y[:8])["findings"][-1]
     assert "is flat" in fitted(client, SVM | {"epsilon": 5}, x, y)["findings"][0]
     assert "next to nothing" in fitted(client, MLP | {"penalty": 1e4}, x, y)["findings"][0]
     assert "too few to hold" in fitted(client, SVM, x[:1], y[:1])["findings"][0]

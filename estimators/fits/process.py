@@ -22,6 +22,7 @@ from estimators.fits.marginal import (
     search,
 )
 from estimators.fits.oddities import without_copies, without_spikes
+from estimators.fits.rivals import Rivals, are_few
 from estimators.fits.sample import Check, Sample, Unfittable
 from estimators.fits.scaling import Scaling, constant, size
 
@@ -57,6 +58,7 @@ class Process(NamedTuple):
     uncovered: float  # the mean variance that the landmarks miss, over the noise's
     converged: bool
     rows: int  # that counted
+    rivals: Rivals = Rivals()  # none, unless the rows are few
 
     def curve(self, x: Floats) -> Curve:
         kernel, points, weights, offset = self.mean
@@ -70,7 +72,11 @@ class Process(NamedTuple):
                 parts = blas.dtrmm(1.0, self.root, likeness.T, lower=True, overwrite_b=True)
             explained[some] = np.einsum("ij,ij->j", parts, parts)
         signal, noise = np.square([self.signal_std, self.noise_std])
-        return Curve.single(mean, signal * np.maximum(1 - explained, 0), noise, self.dof)
+        variance = signal * np.maximum(1 - explained, 0)
+        if len(self.rivals.x):
+            wider, noisier = self.rivals.spread(kernel, x, mean - offset)
+            variance, noise = np.maximum(variance, wider), max(noise, noisier)
+        return Curve.single(mean, variance, noise, self.dof)
 
 
 def landmarks_for(rows: int) -> int:
@@ -203,6 +209,11 @@ def fit(sample: Sample, given: Given, check: Check) -> Process:
         dof = max(found.left - len(freedom.free), _LEAST_DOF)
         # The jitter took up its share of the scatter, which a new reading will have too.
         noise_std = math.hypot(noise_std, math.sqrt(JITTER) * signal_std)
+    rivals = Rivals()
+    if are_few(sample.rows, len(freedom.free)):
+        rivals = Rivals.of(marginal, freedom, logs, float(target.unit), given.seed, check)
+        # They allow for most of the doubt about the noise.
+        dof = max(dof, sample.rows)
     return Process(
         Expansion(
             marginal.stretched(logs), found.points, found.weights * target.unit, target.centre
@@ -217,6 +228,7 @@ def fit(sample: Sample, given: Given, check: Check) -> Process:
         found.uncovered,
         converged,
         sample.rows,
+        rivals,
     )
 
 

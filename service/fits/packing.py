@@ -42,11 +42,12 @@ def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> An
     kind = model if kind is Any else kind
     if not hasattr(kind, "_fields"):
         return array.item() if (array := arrays[prefix]).ndim == 0 else array
-    # A number with a default may be newer than the stored fit.
+    # A field with a default may be newer than the stored fit.
     fields = {
         name: _built(f"{prefix}.{name}", own, arrays, model)
         for name, own in kind.__annotations__.items()
-        if f"{prefix}.{name}" in arrays or name not in kind._field_defaults
+        if name not in kind._field_defaults
+        or any(f"{key}.".startswith(f"{prefix}.{name}.") for key in arrays)
     }
     return kind(**fields)
 

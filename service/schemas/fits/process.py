@@ -12,6 +12,7 @@ from estimators.fits import process
 from estimators.fits.curve import Curve
 from estimators.fits.kernels import EXACT_ROWS
 from estimators.fits.process import Given, Process
+from estimators.fits.rivals import are_few
 from estimators.fits.sample import Check, Sample
 from service.errors import Invalid
 from service.schemas.fits import reports
@@ -28,7 +29,7 @@ from service.schemas.values import Vector
 from service.settings import Settings
 
 _EXAMPLE: dict[str, Any] = {"kind": "gp", "target": "y", "inputs": ["x"]}
-_ROWS_EACH = 5  # for a hyperparameter to be taken as known
+
 _UNCOVERED = 0.1
 
 
@@ -75,6 +76,7 @@ class GpSpec(Learner, Weighing):
     def seconds(self, rows: int) -> float:
         inputs, marks = len(self.inputs), process.landmarks_for(rows)
         tuning = 0.0 if self.shortcut else process.tuning_seconds(rows, inputs, EXACT_ROWS)
+        tuning += 0.03 * (tuning > 0 and are_few(rows, inputs + 2))
         return 1e-3 + tuning + rows * marks * (3e-8 + 2e-9 * inputs + 5e-11 * marks)
 
     def cells(self, rows: int) -> int:
@@ -125,10 +127,10 @@ class GpSpec(Learner, Weighing):
                 f"{sample.rows - model.rows:,} row(s) repeat another exactly, and count once. If "
                 "they are readings in their own right, give measurement_std."
             )
-        if model.rows < _ROWS_EACH * model.estimated:
+        if are_few(model.rows, model.estimated):
             found.append(
-                f"{model.rows:,} rows are few for {model.estimated:,} hyperparameters, and the "
-                "error bars take those as known, so they may be too narrow. Add rows, or give "
+                f"{model.rows:,} rows are few for {model.estimated:,} hyperparameters, so the "
+                "error bars are widened to allow for other values. Add rows, or give "
                 "measurement_std or length_scale."
             )
         if model.uncovered > _UNCOVERED:
