@@ -57,6 +57,15 @@ def test_pca_matches_scikit_learn(client, rows, width):
     assert answer["log_likelihood"] == pytest.approx(theirs.score(x) * rows)
 
 
+@pytest.mark.parametrize("apart", [1, 1e-2, 1e-7])
+def test_pca_of_many_rows_keeps_the_digits_of_its_smallest_factor(client, apart):
+    a, b = np.random.default_rng(0).normal(size=(2, 500))
+    x = np.column_stack((a, a + apart * b)) + 3
+    variances = np.linalg.svd(x - x.mean(axis=0), compute_uv=False) ** 2 / 499
+
+    assert_allclose(fitted(client, PCA2, x)["explained_variance"], variances, 1e-7)
+
+
 def test_pca_keeps_a_small_factor_beside_unix_times_and_says_what_dominates(client):
     x = np.random.default_rng(1).normal(size=(100, 2)) * [1e7, 1e-2] + [1.8e9, 0]
 

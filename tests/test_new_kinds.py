@@ -88,6 +88,12 @@ def test_two_files_make_a_family_and_two_a_fit(tmp_path):
         assert column(answer["candidates"], "score") == pytest.approx(np.mean(np.square(misses), 1))
         assert answer["selected"] == {"nearest": 4}
 
+        ok(client.put("/v1/models/m", json=MODEL), 201)
+        rows = table(session=["a"] * len(T), t=T, y=Y)
+        ok(client.post("/v1/models/m/measurements", json=rows))
+        state = ok(client.get("/v1/sessions/m:a/state"))
+        assert (state["mean"]["y"], state["std"]["y"]) == pytest.approx(fading(T[-1]))
+
         schemas = ok(client.get("/openapi.json"))["components"]["schemas"]
         assert {"FadingSpec", "NeighboursSpec"} <= schemas.keys()
         eventually(lambda: not ok(client.get(f"{folding}/measurements"))["rows"])

@@ -85,7 +85,7 @@ class Layout(NamedTuple):
 def _on_all_rows(
     z: Floats, y: Floats, layout: Layout, penalty: float, check: Check
 ) -> tuple[Floats, int]:
-    """The start, loss and optimiser of `MLPRegressor(solver="lbfgs")`, in a third of its time."""
+    """The start, loss and optimiser of `MLPRegressor(solver="lbfgs")`, in half its time."""
     sizes, random = [z.shape[1], *layout.hidden, 1], np.random.RandomState(layout.seed)
     start = random.uniform(-1, 1, weight_count(sizes[0], layout.hidden))
     pulls, signals = np.zeros(len(start)), _signals(z, sizes)

@@ -100,11 +100,11 @@ def _objection(heading: str, column: Column, content: survey.Content) -> str | N
 
 def _sensible(
     headings: Headings, spec: ClassifierSpec
-) -> tuple[dict[str, tuple[str, Column]], list[str]]:
-    """The other columns that make inputs, and findings on those that do not."""
+) -> tuple[dict[str, tuple[str, Column]], list[str], list[str]]:
+    """The other columns that make inputs, those of them with text, and findings on the rest."""
     found = headings.take(list(spec.categories), "")
     names = short_names([*headings.unused, *found, spec.target])
-    counters, left_out = [], dict[str, list[str]]()
+    counters, texts, left_out = [], [], dict[str, list[str]]()
     for heading, (_, column) in headings.take(list(headings.unused), "").items():
         name, content = names[heading], survey.content(column)
         reason = _objection(heading, column, content)
@@ -112,13 +112,18 @@ def _sensible(
             left_out.setdefault(reason or "headed by no usable name", []).append(heading)
             continue
         found[name] = heading, column
+        texts += [name] if content == "text" else []
         counters += [name] if content == "numbers" and survey.counts_rows(column) else []
     for name in counters if len(counters) < len(found) else ():
         left_out.setdefault(_NAMES_ROWS, []).append(found.pop(name)[0])
-    return found, [
-        f"Left out as {reason}: {listed(own)}. To choose the columns yourself, give inputs."
-        for reason, own in left_out.items()
-    ]
+    return (
+        found,
+        texts,
+        [
+            f"Left out as {reason}: {listed(own)}. To choose the columns yourself, give inputs."
+            for reason, own in left_out.items()
+        ],
+    )
 
 
 def surveyed(
@@ -132,8 +137,10 @@ def surveyed(
     if spec.target not in found:
         raise no_column(spec.target, table, headings)
     classes, findings = _classes(spec, *found.pop(spec.target))
-    if inputs is None:
-        found, left_out = _sensible(headings, spec)
+    if inputs is not None:
+        texts = [name for name, (_, column) in found.items() if survey.content(column) == "text"]
+    else:
+        found, texts, left_out = _sensible(headings, spec)
         inputs, findings = list(found), findings + left_out
         if not inputs:
             cause = " ".join(left_out) or "Add columns to learn from."
@@ -146,7 +153,7 @@ def surveyed(
     categories = {
         name: list(_labels(heading, survey.spellings(column)))
         for name, (heading, column) in found.items()
-        if name not in spec.categories and survey.content(column) == "text"
+        if name not in spec.categories and name in texts
     }
     if categories:
         findings.append(
