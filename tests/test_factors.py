@@ -57,6 +57,15 @@ def test_pca_matches_scikit_learn(client, rows, width):
     assert answer["log_likelihood"] == pytest.approx(theirs.score(x) * rows)
 
 
+@pytest.mark.parametrize("apart", [1, 1e-2, 1e-7])
+def test_pca_of_many_rows_keeps_the_digits_of_its_smallest_factor(client, apart):
+    a, b = np.random.default_rng(0).normal(size=(2, 500))
+    x = np.column_stack((a, a + apart * b)) + 3
+    variances = np.linalg.svd(x - x.mean(axis=0), compute_uv=False) ** 2 / 499
+
+    assert_allclose(fitted(client, PCA2, x)["explained_variance"], variances, 1e-7)
+
+
 def test_pca_keeps_a_small_factor_beside_unix_times_and_says_what_dominates(client):
     x = np.random.default_rng(1).normal(size=(100, 2)) * [1e7, 1e-2] + [1.8e9, 0]
 
@@ -208,6 +217,21 @@ def test_select_finds_the_number_of_groups(client, by):
     spec = MIXTURE2 | {"starts": 2, "select": {"by": by, "over": {"components": [1, 2, 3, 5]}}}
 
     assert fitted(client, spec, groups(200, 12))["selected"] == {"components": 3}
+
+
+@pytest.mark.parametrize(
+    ("rows", "step", "extra", "count"),
+    [(20, 1e-9, [], 2), (300, 1, [], 2), (60, 0.1, [-9.0] * 20, 3), (60, 1e-9, [90.0], 3)],
+    ids=["few rows", "rounded", "a stuck value", "a lone value"],
+)
+def test_a_group_with_no_width_wins_only_if_it_is_real(
+    client, no_workers, rows, step, extra, count
+):
+    spec = MIXTURE2 | {"starts": 2, "select": {"by": "bic", "over": {"components": [1, 2, 3, 6]}}}
+    for seed in range(3):
+        x = np.random.default_rng(seed).normal(size=rows) + 8 * (np.arange(rows) % 2)
+        x = np.append(np.round(x / step) * step, extra)
+        assert fitted(client, spec, x[:, None])["selected"] == {"components": count}
 
 
 def test_a_mixture_says_when_it_collapses_or_stops_early(client, monkeypatch):
