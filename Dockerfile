@@ -1,4 +1,4 @@
-FROM python:3.13-slim
+FROM python:3.14-slim
 
 RUN useradd --uid 10001 --no-create-home estimand && install -d -o estimand /data
 

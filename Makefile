@@ -1,6 +1,7 @@
-# The first Python on PATH that is new enough, unless PYTHON is given.
-PYTHON ?= $(shell for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11 python; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+# Unless PYTHON is given: the one in .python-version, or else any that is new enough.
+PINNED := $(shell cat .python-version)
+PYTHON ?= $(shell for python in python$(PINNED) python3 python3.15 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
@@ -26,16 +27,16 @@ benchmark: .venv/peers.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Needs uv. Add ARGS=--upgrade to move to newer versions.
-PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate $(ARGS)
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version $(PINNED) --no-header --no-annotate $(ARGS)
 pins:
 	$(PIN) -o requirements/run.txt
 	$(PIN) --extra test -c requirements/run.txt -o requirements/test.txt
 	$(PIN) --extra test --extra lint -c requirements/test.txt -o requirements/lint.txt
 	$(PIN) --extra test --extra peers -c requirements/test.txt -o requirements/peers.txt
 
-.venv/created:
-	@test -n "$(PYTHON)" || { echo "Estimand needs Python 3.11 or later on PATH." >&2; exit 1; }
-	$(PYTHON) -m venv .venv
+.venv/created: .python-version
+	@test -n "$(PYTHON)" || { echo "Estimand needs Python 3.14 or later on PATH." >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 	@touch $@
 
 # Bytecode would take half of the install's time, so it is made while the filters compile.

@@ -13,7 +13,7 @@ Job = tuple[Callable[[], Result], bool]
 
 def cores() -> int:
     """Those that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def spread(jobs: Iterable[Job[Result]], take: Callable[[Result], None]) -> None:
