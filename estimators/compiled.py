@@ -12,15 +12,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import binding
 from numba.core import event
 
 from estimators.linking import Callee
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 ENTRIES: list[Any] = []
 _CALLEE = {"no_cpython_wrapper": True, "pipeline_class": Callee}
@@ -32,34 +30,34 @@ _config.LOOP_VECTORIZE = 0
 binding.set_option("", "-unroll-runtime=false")
 
 
-def _compile(function: Function, **options: object) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, **options: object) -> Function:
     decorate: Any = numba.njit
     options["no_cfunc_wrapper"] = True
     return cast(Function, decorate(fastmath={"contract"}, error_model="numpy", **options)(function))
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A step of the inner loop: allocates nothing, and is merged into its callers."""
     return _compile(function, _nrt=False, **_CALLEE, forceinline=True)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that only other kernels call, and that allocates nothing."""
     # Left out, `forceinline` would be inherited from whichever caller is compiled first.
     return _compile(function, _nrt=False, **_CALLEE, forceinline=False)
 
 
-def apart(function: Function) -> Function:
+def apart[Function: Callable[..., Any]](function: Function) -> Function:
     """An `inline` function as a `kernel`."""
     return kernel(cast(Function, inspect.unwrap(function)))
 
 
-def allocator(function: Function) -> Function:
+def allocator[Function: Callable[..., Any]](function: Function) -> Function:
     """A function that only other kernels call, and that allocates."""
     return _compile(function, _nrt=True, **_CALLEE, forceinline=False)
 
 
-def entry(function: Function) -> Function:
+def entry[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls. It runs without the GIL, and its code can be cached."""
     compiled = _compile(function, _nrt=True, nogil=True)
     ENTRIES.append(compiled)

@@ -81,7 +81,7 @@ class Chain:
             part = self._flow.over(rest)
         return part if matrix is None else matrix @ part
 
-    def until(self, ends: Flags) -> "Chain":
+    def until(self, ends: Flags) -> Chain:
         """The same chain, but these classes are never left."""
         if self._flow is None:
             return Chain(np.where(ends[:, None], self._still, self._matrix))

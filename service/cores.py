@@ -4,11 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
-Result = TypeVar("Result")
 # Work, and whether it is heavy: mostly in kernels, which need no GIL. Threads slow any other down.
-Job = tuple[Callable[[], Result], bool]
+type Job[Result] = tuple[Callable[[], Result], bool]
 
 
 def cores() -> int:
@@ -16,7 +14,7 @@ def cores() -> int:
     return os.process_cpu_count() or 1
 
 
-def spread(jobs: Iterable[Job[Result]], take: Callable[[Result], None]) -> None:
+def spread[Result](jobs: Iterable[Job[Result]], take: Callable[[Result], None]) -> None:
     """Take each job's result in order, in this thread. No job outlives the call.
 
     A job is asked for only shortly before it starts, while earlier ones run.

@@ -30,23 +30,23 @@ class Readings:
     tags: Ints | None = None  # the caller's number for each row it wants back, otherwise −1
 
     @staticmethod
-    def unmeasured(times: Ints) -> "Readings":
+    def unmeasured(times: Ints) -> Readings:
         return Readings(times, (), np.empty((len(times), 0)))
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice | Ints | Flags) -> "Readings":
+    def __getitem__(self, rows: slice | Ints | Flags) -> Readings:
         ids = None if self.ids is None else self.ids[rows]
         tags = None if self.tags is None else self.tags[rows]
         return Readings(self.times[rows], self.names, self.values[rows], ids, tags)
 
-    def tagged(self, tags: Ints | None = None) -> "Readings":
+    def tagged(self, tags: Ints | None = None) -> Readings:
         """The same rows with these tags, or else numbered in their present order."""
         tags = np.arange(len(self)) if tags is None else tags
         return Readings(self.times, self.names, self.values, self.ids, tags)
 
-    def at(self, times: Ints) -> "Readings":
+    def at(self, times: Ints) -> Readings:
         """The same rows with these times."""
         return Readings(times, self.names, self.values, self.ids, self.tags)
 
@@ -59,11 +59,11 @@ class Readings:
             selected[:, place] = self.values[:, self.names.index(name)] if present else np.nan
         return selected
 
-    def between(self, first: int, last: int) -> "Readings":
+    def between(self, first: int, last: int) -> Readings:
         """Of rows in order of time, those from `first` to `last` inclusive."""
         return self[self.times.searchsorted(first) : self.times.searchsorted(last, "right")]
 
-    def by_time(self) -> "Readings":
+    def by_time(self) -> Readings:
         if len(self) < 2 or (self.times[1:] >= self.times[:-1]).all():
             return self
         return self[np.argsort(self.times, kind="stable")]

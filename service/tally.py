@@ -12,7 +12,7 @@ class Counts(NamedTuple):
     late: int = 0
     outliers: int = 0
 
-    def plus(self, other: "Counts") -> "Counts":
+    def plus(self, other: Counts) -> Counts:
         return Counts._make(map(sum, zip(self, other, strict=True)))
 
 

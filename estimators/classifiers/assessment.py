@@ -29,7 +29,7 @@ class Reliability(NamedTuple):
     observed: Floats  # how many of the rows were of the class
 
     @staticmethod
-    def of(probabilities: Floats, labels: Ints) -> "Reliability":
+    def of(probabilities: Floats, labels: Ints) -> Reliability:
         sums = []
         for place, own in enumerate(probabilities.T):
             bands = np.searchsorted(EDGES[1:-1], own, side="right")

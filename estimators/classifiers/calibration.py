@@ -64,7 +64,7 @@ class _Rows(NamedTuple):
     aim: Floats  # the truth as it is fitted to
     truth: Floats  # and as it is judged by
 
-    def at(self, rows: Flags) -> "_Rows":
+    def at(self, rows: Flags) -> _Rows:
         return _Rows(*(own.compress(rows, axis=-1) for own in self))
 
     def loss(self, parameters: Floats) -> float:

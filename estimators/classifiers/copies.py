@@ -53,7 +53,7 @@ class Copies(NamedTuple):
     places: Ints  # by row, the place of its original among those
 
     @staticmethod
-    def among(x: Floats, labels: Ints) -> "Copies":
+    def among(x: Floats, labels: Ints) -> Copies:
         if (firsts := _originals(x, labels)) is None:
             return Copies(rows := np.arange(len(x)), rows)
         return Copies(*np.unique(firsts, return_inverse=True))

@@ -1,7 +1,6 @@
 """The log loss of scores, and Newton's method for the parameters that minimise it."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -9,7 +8,6 @@ from scipy.linalg import lapack
 from estimators.arrays import Floats
 from estimators.fits.sample import Check
 
-Shares = TypeVar("Shares")
 _STEPS, _HALVINGS = 200, 60
 # A Hessian serves again as long as each step leaves less than this share of the loss to gain.
 _BRISK = 0.1
@@ -46,7 +44,7 @@ def _step(hessian: Floats, slope: Floats, at: Floats, positive: int) -> Floats:
     return step
 
 
-def minimum(
+def minimum[Shares](
     objective: Callable[[Floats], tuple[float, Floats, Shares]],
     curvature: Callable[[Shares], Floats],
     start: Floats,

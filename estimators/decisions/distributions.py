@@ -84,7 +84,7 @@ class Normal(NamedTuple):
     turns: Floats  # the length of a whole turn; infinite for a state that does not wrap
 
     @staticmethod
-    def of(mean: Floats, root: Floats) -> "Normal":
+    def of(mean: Floats, root: Floats) -> Normal:
         endless = np.full(len(mean), np.inf)
         root = np.where(np.isnan(mean), 0.0, root)
         return Normal(mean, root, np.array([-endless, endless]), endless)
@@ -93,12 +93,12 @@ class Normal(NamedTuple):
     def known(self) -> Flags:
         return ~np.isnan(self.mean)
 
-    def wrapping(self, turns: Floats) -> "Normal":
+    def wrapping(self, turns: Floats) -> Normal:
         mean, angles = self.mean.copy(), turns < np.inf
         mean[angles] = scalars.wrapped(mean[angles], turns[angles])
         return self._replace(mean=mean, turns=turns)
 
-    def borrowing(self, other: "Normal", states: Flags) -> "Normal":
+    def borrowing(self, other: Normal, states: Flags) -> Normal:
         """With these states as they are in another, and independent of the rest."""
         root = np.vstack((self.root * ~states, other.root * states))
         return self._replace(mean=np.where(states, other.mean, self.mean), root=root)

@@ -49,7 +49,7 @@ class LinearFilter(KalmanFilter):
         shown = np.arange(self._states) if shown is None else shown
         return crowd.packed_filter(self._model, shown, blanks)
 
-    def whole(self) -> "LinearFilter":
+    def whole(self) -> LinearFilter:
         """The same filter with all its states in one belief, where they may become correlated."""
         return LinearFilter(self._matrices, split=False)
 

@@ -56,10 +56,10 @@ class Block(NamedTuple):
     level: float = 0.0  # the probability in the trace's bands; zero if none are wanted
     patience: float = math.inf  # seconds, for a filter whose `cost` cannot foresee its work
 
-    def at(self, rows: Ints | slice) -> "Block":
+    def at(self, rows: Ints | slice) -> Block:
         return Block._make(p[rows] if isinstance(p, np.ndarray) and len(p) else p for p in self)
 
-    def newest(self, count: int) -> "Block":
+    def newest(self, count: int) -> Block:
         return self.at(slice(-count, None))
 
 
@@ -72,7 +72,7 @@ class Carry(NamedTuple):
     def to_bytes(self) -> bytes:
         return self.marks.tobytes() + self.numbers.tobytes()
 
-    def restored(self, data: bytes) -> "Carry":
+    def restored(self, data: bytes) -> Carry:
         """The carry that `to_bytes` wrote, for the filter that this one belongs to."""
         marks = np.frombuffer(data, np.int64, len(self.marks))
         return Carry(marks.copy(), np.frombuffer(data, np.float64, offset=marks.nbytes).copy())
@@ -100,7 +100,7 @@ class Trace(NamedTuple):
     # Left empty, they are those of normal distributions.
     bands: Floats = np.empty((0, 0, 2))
 
-    def at(self, rows: Flags | Ints | slice) -> "Trace":
+    def at(self, rows: Flags | Ints | slice) -> Trace:
         return Trace._make(part[rows] if len(part) else part for part in self)
 
 

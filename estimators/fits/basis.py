@@ -34,7 +34,7 @@ class Basis(NamedTuple):
     scale: Floats
 
     @staticmethod
-    def of(x: Floats, inputs: int, degree: int) -> "Basis":
+    def of(x: Floats, inputs: int, degree: int) -> Basis:
         """A centre that is one of the values and a scale that is a power of two round nothing."""
         some = np.sort(x[:: -(-len(x) // _GLANCE)], axis=0)
         centre = some[len(some) // 2].copy()

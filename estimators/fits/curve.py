@@ -29,7 +29,7 @@ class Curve(NamedTuple):
     inflation: float = 1.0  # from a variance here to the one that is reported
 
     @staticmethod
-    def single(mean: Floats, variance: Floats, noise: float, dof: float = math.inf) -> "Curve":
+    def single(mean: Floats, variance: Floats, noise: float, dof: float = math.inf) -> Curve:
         return Curve(mean[:, None], variance[:, None], np.array([noise]), dof=dof)
 
     @property
@@ -43,7 +43,7 @@ class Curve(NamedTuple):
             variances = variances + (self.means - self.mean[:, None]) ** 2
         return np.sqrt(variances @ self.weights * self.inflation)
 
-    def read(self, stds: Floats | None = None) -> "Curve":
+    def read(self, stds: Floats | None = None) -> Curve:
         """Of a new reading at each row. Its own error, where not NaN, replaces the fit's noise."""
         noises = self.noises
         if stds is not None:

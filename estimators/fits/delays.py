@@ -62,7 +62,7 @@ class _Series(NamedTuple):
     varies: bool
 
     @staticmethod
-    def of(values: Floats, delays: Ints, gaps: bool) -> "_Series":
+    def of(values: Floats, delays: Ints, gaps: bool) -> _Series:
         known, rows = values == values, len(values)
         z = np.zeros(rows)
         if varies := bool(known.any() and not constant(values[known])):

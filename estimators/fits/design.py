@@ -132,7 +132,7 @@ class Design:
         cycles: Sequence[Cycle],
         lags: Mapping[str, Sequence[int]],
         formulas: Sequence[tuple[str, Tape]],
-    ) -> "Design":
+    ) -> Design:
         """The caller checks the counts first, and that `names` are distinct afterwards."""
         lagged = [(column, lag) for column, steps in lags.items() for lag in steps]
         read = [*inputs, *(cycle.column for cycle in cycles), *(column for column, _ in lagged)]

@@ -44,7 +44,7 @@ class Kernel(NamedTuple):
     degree: int = 1
 
     @staticmethod
-    def usual(name: str, x: Floats, scaling: Scaling, given: Floats, degree: int) -> "Kernel":
+    def usual(name: str, x: Floats, scaling: Scaling, given: Floats, degree: int) -> Kernel:
         """Where a length is not `given`, it is as scikit-learn's `gamma="scale"` has it."""
         if name != "linear":
             reach = x.shape[1] * float(scaling.applied(x).var()) / (1 + (name == "rbf"))
@@ -56,7 +56,7 @@ class Kernel(NamedTuple):
     def lengths(self) -> Floats:
         return self.scaling.unit
 
-    def with_lengths(self, lengths: Floats) -> "Kernel":
+    def with_lengths(self, lengths: Floats) -> Kernel:
         return self._replace(scaling=self.scaling._replace(unit=lengths))
 
     @property
@@ -137,7 +137,7 @@ class Landmarks(NamedTuple):
     lower: Floats  # the Cholesky factor of their kernel matrix
 
     @staticmethod
-    def of(kernel: Kernel, x: Floats, most: int, tolerance: float, seed: int) -> "Landmarks":
+    def of(kernel: Kernel, x: Floats, most: int, tolerance: float, seed: int) -> Landmarks:
         """Pivoting takes the point least covered so far, until all are within the tolerance."""
         points = kernel.placed(x[some_rows(len(x), _CANDIDATES, seed)])
         matrix = kernel.among(points)

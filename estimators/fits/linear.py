@@ -26,9 +26,7 @@ class Posterior(NamedTuple):
     inflation: float = 1.0
 
     @staticmethod
-    def single(
-        solution: Solution, variance: Floats | float, noise: float, dof: float
-    ) -> "Posterior":
+    def single(solution: Solution, variance: Floats | float, noise: float, dof: float) -> Posterior:
         moves = np.zeros((1, solution.root.shape[1]))
         return Posterior(solution, moves, moves + variance, np.array([noise]), np.ones(1), dof)
 

@@ -32,7 +32,7 @@ class Marginal(NamedTuple):
     y: Floats
     shares: Floats  # each row's noise variance, over a typical one's
 
-    def at(self, rows: Ints | slice) -> "Marginal":
+    def at(self, rows: Ints | slice) -> Marginal:
         return Marginal(self.kernel, self.x[rows], self.y[rows], self.shares[rows])
 
     def stretched(self, logs: Floats) -> Kernel:

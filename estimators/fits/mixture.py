@@ -77,7 +77,7 @@ class Mixture(NamedTuple):
     fair_roots: Floats = NOTHING
 
     @property
-    def fair(self) -> "Mixture":
+    def fair(self) -> Mixture:
         """For scoring, since the height of a collapsed component would beat any honest fit."""
         return self._replace(roots=self.fair_roots) if len(self.fair_roots) else self
 

@@ -256,7 +256,7 @@ class Pilot(NamedTuple):
     @staticmethod
     def of(
         sample: Sample, lengths: Floats, seed: int, check: Check, robust: bool = False
-    ) -> "Pilot | None":
+    ) -> Pilot | None:
         """None if the rows are too few for their inputs, or the target never varies in them."""
         few = without_copies(sample.at(some_rows(sample.rows, PILOT_ROWS, seed)))
         count, few = few.rows, without_spikes(few) if robust else few

@@ -21,16 +21,16 @@ class Rows(NamedTuple):
     sides: Floats
 
     @staticmethod
-    def none(width: int) -> "Rows":
+    def none(width: int) -> Rows:
         return Rows(np.empty((0, width)), NOTHING)
 
-    def times(self, factor: float) -> "Rows":
+    def times(self, factor: float) -> Rows:
         return Rows(self.matrix * factor, self.sides * factor)
 
     def misses(self, weights: Floats) -> Floats:
         return self.sides - self.matrix @ weights
 
-    def beside(self, other: "Rows") -> "Rows":
+    def beside(self, other: Rows) -> Rows:
         return Rows(np.vstack((self.matrix, other.matrix)), np.append(self.sides, other.sides))
 
 
@@ -56,7 +56,7 @@ class Reduced(NamedTuple):
     @staticmethod
     def of(
         sample: Sample, basis: Basis, intercept: bool, check: Check, grain: Floats | float = 0.0
-    ) -> "Reduced":
+    ) -> Reduced:
         """`grain` is by feature the least difference that means anything, beyond rounding."""
         width, level = basis.width, float(sample.y[sample.rows // 2])
         upper = triangle(blocks(basis, sample, level, check), width + 1)
@@ -115,7 +115,7 @@ class Spectrum(NamedTuple):
     strain: Floats  # how hard the data push against the pull
 
     @staticmethod
-    def of(reduced: Reduced, pull: Rows) -> "Spectrum":
+    def of(reduced: Reduced, pull: Rows) -> Spectrum:
         mean, root, null = reduced.solved(pull)
         pulled = np.zeros(root.shape[1])
         if pull.matrix.size and root.size:

@@ -61,7 +61,7 @@ class Rivals(NamedTuple):
     @staticmethod
     def of(
         marginal: Marginal, freedom: Freedom, peak: Floats, unit: float, seed: int, check: Check
-    ) -> "Rivals":
+    ) -> Rivals:
         found = []
         for logs in _drawn(marginal, freedom, peak, seed, check):
             lower, weights, _ = marginal.factored(logs, marginal.likeness(logs))

@@ -38,7 +38,7 @@ class Sample(NamedTuple):
         """Over each row's own error, if it has one. Rows run along the last axis."""
         return numbers / self.stds if len(self.stds) else numbers
 
-    def at(self, rows: Ints | Flags | slice) -> "Sample":
+    def at(self, rows: Ints | Flags | slice) -> Sample:
         y, stds = (part[rows] if len(part) else part for part in (self.y, self.stds))
         return Sample(self.x[rows], y, stds, self.std)
 

@@ -31,14 +31,14 @@ class Scaling(NamedTuple):
     unit: Floats
 
     @staticmethod
-    def of(values: Floats, standardise: bool = True) -> "Scaling":
+    def of(values: Floats, standardise: bool = True) -> Scaling:
         """To a mean of 0 and a variance of 1, or else as they are. A constant keeps its unit."""
         if not standardise:
             return Scaling(np.zeros(values.shape[1:]), np.ones(values.shape[1:]))
         return Scaling.centring(values, True)
 
     @staticmethod
-    def centring(values: Floats, standardise: bool) -> "Scaling":
+    def centring(values: Floats, standardise: bool) -> Scaling:
         """To a mean of 0 in either case."""
         # Counted from the first row, a constant column is centred exactly.
         centre = values[0] + (values - values[0]).mean(axis=0)

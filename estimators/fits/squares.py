@@ -108,7 +108,7 @@ class Goodness(NamedTuple):
     log_stds: float
 
     @staticmethod
-    def of(sample: Sample, spent: float, rss: float, total: float) -> "Goodness":
+    def of(sample: Sample, spent: float, rss: float, total: float) -> Goodness:
         return Goodness(
             sample.rows, spent, rss, total, sample.std, float(np.log(sample.stds).sum())
         )

@@ -112,9 +112,7 @@ class Graph:
         """If it is a constant."""
         return self._constants.get(node)
 
-    def copied(
-        self, other: "Graph", nodes: Sequence[int], variables: Mapping[int, int]
-    ) -> list[int]:
+    def copied(self, other: Graph, nodes: Sequence[int], variables: Mapping[int, int]) -> list[int]:
         """Another graph's nodes, given the node that each of its variables stands for here."""
         ours = dict(variables)
         for node in other.behind(nodes):

@@ -109,6 +109,6 @@ def read(text: str, names: Sequence[str] = ()) -> tuple[ast.expr, Source]:
     except SyntaxError as error:
         if "too many nested" not in error.msg:
             raise ValueError(f"{source.place((error.offset or 1) - 1)} is out of place") from None
-    except (RecursionError, MemoryError):  # The parser reports its own full stack as MemoryError.
+    except RecursionError, MemoryError:  # The parser reports its own full stack as MemoryError.
         pass
     raise ValueError("it is nested too deeply")

@@ -20,7 +20,7 @@ class Noise(NamedTuple):
     resolution: Floats  # by channel; zero for none
     damping: float = 0.0  # per time unit; zero for none
 
-    def or_else(self, older: "Noise") -> "Noise":
+    def or_else(self, older: Noise) -> Noise:
         """With the older values wherever nothing could be learned."""
         unheard = np.isnan(self.sensors)
         return self._replace(
@@ -64,7 +64,7 @@ class Template(NamedTuple):
     inner: int = 0  # the last sources are noises in the formulas, and their directions only a guide
 
     @staticmethod
-    def by_state(model: LinearModel, sources: int) -> "Template":
+    def by_state(model: LinearModel, sources: int) -> Template:
         """A source for each state, or none at all."""
         n = len(model.dynamics)
         return Template(model, np.eye(sources, n), np.arange(sources), np.zeros((sources, n)))

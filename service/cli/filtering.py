@@ -8,7 +8,6 @@ from service.cli.outputs import Output, check_apart, json_text, written
 from service.cli.pictures import Picture
 from service.cli.process import Misuse, aside, stoppable
 from service.cli.terminal import progress
-from service.cores import cores
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import Filtered, Filtering
 from service.sessions.budget import Budget

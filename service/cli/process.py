@@ -6,9 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import TypeVar
 
-Result = TypeVar("Result")
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
@@ -55,7 +53,7 @@ def stoppable() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def aside(work: Callable[[], Result]) -> Result:
+def aside[Result](work: Callable[[], Result]) -> Result:
     """Do work in a thread. Compiled code heeds no signal, so this one stays free for them."""
     outcome: Future[Result] = Future()
 

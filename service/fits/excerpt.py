@@ -21,7 +21,7 @@ class Excerpt(NamedTuple):
     stds: Floats  # by target, NaN where no column gave one
 
     @staticmethod
-    def of(spec: FitSpec, numbers: Numbers, features: Featured) -> "Excerpt":
+    def of(spec: FitSpec, numbers: Numbers, features: Featured) -> Excerpt:
         (x, used), measured = features, numbers.select(spec.targets)
         rows = np.flatnonzero(used & ~np.isnan(measured).all(axis=1) if spec.targets else used)
         width = len(spec.columns) + x.shape[1] + 2 * len(spec.targets)

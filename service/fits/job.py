@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -26,8 +26,6 @@ from service.tables.labels import Choice
 from service.tables.numbers import Numbers, read_table
 from service.tables.table import Table
 
-Draft = TypeVar("Draft")
-
 
 def _seconds(plan: Plan, rows: int) -> float:
     candidates, select = plan
@@ -45,7 +43,7 @@ class Job(NamedTuple):
     @staticmethod
     def of(
         plan: Plan, table: Table, query: CellsQuery, budget: Budget, choices: Sequence[Choice] = ()
-    ) -> "Job":
+    ) -> Job:
         specs = [spec for _, spec in plan.candidates]
         needed = dict.fromkeys(name for spec in specs for name in (*spec.columns, *spec.targets))
         stds = dict.fromkeys(name for spec in specs for name in std_columns(spec))
@@ -85,7 +83,7 @@ class Outcome(NamedTuple):
     @staticmethod
     def of(
         name: str | None, spec: FitSpec, rows: int, answer: Report, kept: Sequence[Any]
-    ) -> "Outcome":
+    ) -> Outcome:
         if unscored := sum("reason" in own for own in answer.get("candidates", ())):
             answer.setdefault("findings", []).append(
                 f"{unscored:,} candidate(s) have no score, and so could not win. Each gives its "
@@ -97,7 +95,7 @@ class Outcome(NamedTuple):
         return Outcome(rows, text, body, pack(kept) if kept else b"")
 
 
-class Task(NamedTuple, Generic[Draft]):
+class Task[Draft](NamedTuple):
     """The steps from a request to a model. A draft is all that can be told without the table."""
 
     noun: str
@@ -106,7 +104,7 @@ class Task(NamedTuple, Generic[Draft]):
     perform: Callable[[Job, str | None, Budget], Outcome]
 
 
-def opened(
+def opened[Draft](
     task: Task[Draft], spec: Upload, file: Upload | None, query: CellsQuery, budget: Budget
 ) -> Job | tuple[Draft, Upload | str]:
     """The job; or its draft, with the file or the name of the session that has yet to be read."""

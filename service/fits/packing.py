@@ -2,13 +2,11 @@
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimators.arrays import Floats
-
-Kept = TypeVar("Kept")
 
 
 class Fitted(NamedTuple):
@@ -52,7 +50,7 @@ def _built(prefix: str, kind: Any, arrays: Mapping[str, Any], model: type) -> An
     return kind(**fields)
 
 
-def unpack(kind: type[Kept], packed: bytes, model: type, count: int) -> list[Kept]:
+def unpack[Kept](kind: type[Kept], packed: bytes, model: type, count: int) -> list[Kept]:
     """`model` is the type of the field, at any depth, that is declared as `Any`."""
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
         return [_built(str(place), kind, arrays, model) for place in range(count)]

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, get_args
+from typing import Any, ClassVar, Protocol, get_args
 
 from service.errors import Conflict, Invalid, NotFound, shown
 from service.fits.continuing import carried_on
@@ -24,8 +24,6 @@ from service.store.view import View
 from service.tables.formats import Upload
 from service.tables.results import Results
 
-Result = TypeVar("Result")
-Opened = TypeVar("Opened", bound="_Sized")
 Body = tuple[Upload, Upload | None]
 # Opened fits stay in memory up to this many bytes. Each counts as its arrays and a little more.
 _ROOM, _OVERHEAD = 256 * 2**20, 2**14
@@ -45,7 +43,7 @@ class _Sized(Protocol):
     size: int  # in bytes
 
 
-class Registry(ABC, Generic[Opened]):
+class Registry[Opened: _Sized](ABC):
     """One collection of stored models, with those in use kept open."""
 
     collection: ClassVar[Collection]
@@ -118,7 +116,7 @@ class Registry(ABC, Generic[Opened]):
 
         return new.answer, await self._change(finish)
 
-    async def _change(self, work: Callable[[Committer], Awaitable[Result]]) -> Result:
+    async def _change[Result](self, work: Callable[[Committer], Awaitable[Result]]) -> Result:
         async with self._turn:
             return await self._sessions.claims.settle((), work, long=True)
 
@@ -131,7 +129,7 @@ class Registry(ABC, Generic[Opened]):
             )
         return old
 
-    async def _read(self, name: str, work: Callable[[View, StoredFit], Result]) -> Result:
+    async def _read[Result](self, name: str, work: Callable[[View, StoredFit], Result]) -> Result:
         def reading(view: View, _: Budget) -> Result:
             if (fit := view.fit(self.collection, name)) is None:
                 raise NotFound(f"There is no {self.task.noun} {shown(name)}. Create it with PUT.")

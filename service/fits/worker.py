@@ -15,7 +15,7 @@ from service.errors import Problem
 from service.fits import job  # noqa: F401
 
 
-def _listen(calls: "queue.SimpleQueue[Any]") -> None:
+def _listen(calls: queue.SimpleQueue[Any]) -> None:
     """If the service is killed, its workers stop too, even in the middle of a fit."""
     with suppress(EOFError, pickle.UnpicklingError):
         while True:

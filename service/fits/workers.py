@@ -8,14 +8,13 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from service.errors import Problem, Unavailable
 from service.schemas.fits.plan import BENEFIT_OF_DOUBT
 from service.sessions.budget import Budget, Overdue
 from service.sessions.registry import Sessions
 
-Result = TypeVar("Result")
 Departure = Callable[[], Awaitable[object]]  # returns when the client has gone
 
 # Work that should take less than this many seconds is tried in a thread, for twice as long.
@@ -52,7 +51,7 @@ class _Worker:
             pickle.dump((work, arguments), calls, pickle.HIGHEST_PROTOCOL)
             calls.flush()
             return pickle.load(answers)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError, EOFError, pickle.UnpicklingError:
             self.close()
             return Unavailable("The fit's process stopped, perhaps for lack of memory.")
 
@@ -78,7 +77,7 @@ class Workers:
         while self._idle:
             self._idle.pop().close()
 
-    async def run(
+    async def run[Result](
         self,
         work: Callable[..., Result],
         *arguments: Any,

@@ -32,7 +32,7 @@ class Board(NamedTuple):
     last: int
 
     @staticmethod
-    def of(states: States) -> "Board":
+    def of(states: States) -> Board:
         return Board(states, np.arange(len(states.ids)) + 1, [], len(states.ids))
 
     def sums(self) -> tuple[int, ...]:
@@ -44,7 +44,7 @@ class Board(NamedTuple):
         found = among(self.states.ids, np.fromiter(ids, np.int64, len(ids)))
         return self.states.names.filter(found).to_list()
 
-    def after(self, found: States, only: list[str] | None) -> "Board":
+    def after(self, found: States, only: list[str] | None) -> Board:
         """With what was found of every session, or `only` of those with these names."""
         old = self.states
         leaves = np.ones(len(old.ids), np.bool_)

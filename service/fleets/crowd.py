@@ -55,7 +55,7 @@ class Members(NamedTuple):
     starts: Ints
 
     @staticmethod
-    def of(fleet: Fleet, new: list[int], known: list[int], stored: bytes) -> "Members":
+    def of(fleet: Fleet, new: list[int], known: list[int], stored: bytes) -> Members:
         words = np.append(np.frombuffer(stored, np.int64), fleet.blank)
         starts = sparse.record_starts(words, len(known), LENGTH)
         starts = np.append(np.full(len(new), len(stored) // 8), starts)
@@ -64,7 +64,7 @@ class Members(NamedTuple):
         fixed[: len(new), VERSION] = 0
         return Members(np.array(new + known, np.int64), fixed, words, starts)
 
-    def at(self, which: Flags | Ints) -> "Members":
+    def at(self, which: Flags | Ints) -> Members:
         return Members(self.places[which], self.fixed[which], self.words, self.starts[which])
 
 

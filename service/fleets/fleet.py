@@ -35,7 +35,7 @@ class Fleet:
         # It starts the head of each session that has caught up with this model and this code.
         self.tag = np.int64(heads.tag_of(code, stored.id, stored.version, stored.model)).tobytes()
 
-    def as_in(self, view: View) -> "Fleet":
+    def as_in(self, view: View) -> Fleet:
         """It may have been replaced or deleted since it was found."""
         if (stored := view.model_by_id(self.stored.id)) is None:
             raise missing_model(self.name)
@@ -75,7 +75,7 @@ class Batch(NamedTuple):
     claim: frozenset[str] = frozenset()  # the names of the whole delivery
 
     @staticmethod
-    def of(delivery: Delivery, settings: Settings) -> "Batch":
+    def of(delivery: Delivery, settings: Settings) -> Batch:
         fleet, names, rows, timed, dates = delivery
         if not len(rows):
             return Batch(fleet, [], rows, np.zeros(1, np.int64), timed, dates)
@@ -96,7 +96,7 @@ class Batch(NamedTuple):
         distinct = groups["name"].to_list()
         return Batch(fleet, distinct, rows, bounds, timed, dates, frozenset(distinct))
 
-    def only(self, places: Ints) -> "Batch":
+    def only(self, places: Ints) -> Batch:
         if np.array_equal(places, np.arange(len(self.names))):
             return self
         sizes = self.bounds[places + 1] - self.bounds[places]
@@ -105,7 +105,7 @@ class Batch(NamedTuple):
         names = [self.names[place] for place in places.tolist()]
         return self._replace(names=names, rows=self.rows[picks], bounds=bounds)
 
-    def span(self, start: int, stop: int) -> "Batch":
+    def span(self, start: int, stop: int) -> Batch:
         bounds = self.bounds[start : stop + 1]
         rows = self.rows[bounds[0] : bounds[-1]]
         return self._replace(names=self.names[start:stop], rows=rows, bounds=bounds - bounds[0])

@@ -31,7 +31,7 @@ class Outcome:
             raise type(error)(f"Session {shown(name)}: {error}")
         self.refused[name] = str(error)
 
-    def add(self, other: "Outcome") -> None:
+    def add(self, other: Outcome) -> None:
         self.writes += other.writes
         self.size += other.size
         self.counts = self.counts.plus(other.counts)

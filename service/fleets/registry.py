@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -28,7 +28,6 @@ from service.sessions.registry import Sessions
 from service.store.records import FleetReceipt, ModelWrite, StoredModel
 from service.store.view import Among, View
 
-AnyWalk = TypeVar("AnyWalk", bound=Walk)
 _Fed = tuple[Outcome, bytes]  # with the answer to a post
 _NAMED = 100
 _BUILT = 256  # models that stay in memory
@@ -200,7 +199,7 @@ class Fleets:
             replays = True
         return found
 
-    async def walk(self, fleet: Fleet, start: Callable[[Fleet], AnyWalk]) -> AnyWalk:
+    async def walk[AnyWalk: Walk](self, fleet: Fleet, start: Callable[[Fleet], AnyWalk]) -> AnyWalk:
         """Take a walk to its end. It starts again if the model is replaced on the way."""
         walk = start(fleet)
 

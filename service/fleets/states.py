@@ -46,10 +46,10 @@ class States(NamedTuple):
     numbers: Ints  # by session, its head's estimate
     behind: list[str]  # these must catch up first. If there are any, the rest is void.
 
-    def at(self, places: Ints) -> "States":
+    def at(self, places: Ints) -> States:
         return States._make(own[places] if isinstance(own, _COLUMN) else own for own in self)
 
-    def followed_by(self, other: "States") -> "States":
+    def followed_by(self, other: States) -> States:
         arrays = (np.concatenate(pair) for pair in zip(self[2:-1], other[2:-1], strict=True))
         return States._make((other.fleet, pl.concat([self.names, other.names]), *arrays, []))
 

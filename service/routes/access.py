@@ -100,8 +100,8 @@ class Guard:
             return
         began, answered = perf_counter(), False
 
-        # No coroutine, and its type in quotes: either would cost more than its work does.
-        def counted(message: Message) -> "Awaitable[None]":
+        # No coroutine, which would cost more than its work does.
+        def counted(message: Message) -> Awaitable[None]:
             nonlocal answered
             if not answered:
                 answered = True

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from fastapi import Request
 from starlette.types import Receive
@@ -13,8 +12,6 @@ from service.routes.bodies import sessions_of
 from service.sessions.budget import Budget, Overdue
 from service.sessions.snapshot import Source
 from service.store.view import View
-
-Result = TypeVar("Result")
 
 
 async def hung_up(receive: Receive) -> None:
@@ -47,7 +44,7 @@ def attended(request: Request) -> Iterator[Budget]:
         budget.leaving.cancel()
 
 
-async def read_stored(
+async def read_stored[Result](
     request: Request, name: str, work: Callable[[Source, View, Budget], Result]
 ) -> Result:
     """Do work on a session's stored rows, for as long as the client waits."""

@@ -1,7 +1,7 @@
 """Reading request bodies within the limits."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request
 
@@ -14,7 +14,6 @@ from service.tables.gzipped import GZIP, unpack, unpacked_size, unpacked_within
 from service.tables.multipart import MULTIPART, read_parts
 from service.tables.table import Table, check_room
 
-Result = TypeVar("Result")
 # Copying more pieces of a body than this would hold up the event loop.
 _FEW_PIECES = 8
 # This many bytes are unpacked and sized up sooner than a thread could start.
@@ -132,7 +131,7 @@ async def read_spec_and_file(request: Request) -> tuple[Upload, Upload | None]:
     return spec, await _admitted(request, file, request.scope["buffered"] - len(file.body))
 
 
-async def work_on(
+async def work_on[Result](
     request: Request, body: Upload, work: Callable[..., Result], *given: Any
 ) -> Result:
     """At once for a small body, which is sooner done than a thread is started."""

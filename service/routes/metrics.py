@@ -59,7 +59,7 @@ class Metrics:
         """Nothing if the store does not answer, which is when the other metrics matter most."""
         try:
             due = await asyncio.wait_for(self._sessions.glance(View.lesson_count), _STORE_SECONDS)
-        except (Unavailable, TimeoutError):
+        except Unavailable, TimeoutError:
             return []
         meaning = "Sessions of fleets due to learn, in the whole store."
         return [GaugeMetricFamily("estimand_fleet_learning_backlog", meaning, due)]

@@ -25,7 +25,7 @@ class Siblings:
         self._working = True
 
     @staticmethod
-    def of_this_process() -> "Siblings | None":
+    def of_this_process() -> Siblings | None:
         return None if parent_process() is None else Siblings()
 
     @property

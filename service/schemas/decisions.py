@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +19,6 @@ from service.tables.table import as_text
 
 REJECT = "reject"
 MOST_CLASSES = 1000
-Value = TypeVar("Value")
 Names = Annotated[list[Label], Field(min_length=1, max_length=MOST_CLASSES)]
 Loss = Annotated[
     dict[Column, dict[Column, Number]] | list[list[Number]],
@@ -45,7 +44,7 @@ def names_of(key: str, labels: Iterable[Label]) -> tuple[str, ...]:
     return names
 
 
-def in_order(
+def in_order[Value](
     key: str, given: Mapping[str, Value], names: Sequence[str], what: str = "class"
 ) -> list[Value]:
     """The value for each name. There must be one for all, and for no other.
@@ -100,7 +99,7 @@ def shares(key: str, given: Shares, classes: Sequence[str], order: Names | None)
     return checked(np.array([in_order(key, given, classes)], np.float64), classes, key).ravel()
 
 
-def _by_class(key: str, given: list[Value], order: Names | None) -> dict[str, Value]:
+def _by_class[Value](key: str, given: list[Value], order: Names | None) -> dict[str, Value]:
     if order is None:
         raise Invalid(
             f"{key} is a list, so give classes to say which is which, or write it by name."

@@ -3,11 +3,9 @@
 import pkgutil
 from collections.abc import Container, Iterable, Iterator
 from importlib import import_module
-from typing import TypeVar, get_args
+from typing import get_args
 
 from pydantic import BaseModel
-
-Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def literals(spec: type[BaseModel], key: str) -> tuple[str, ...]:
@@ -15,7 +13,9 @@ def literals(spec: type[BaseModel], key: str) -> tuple[str, ...]:
     return get_args(spec.model_fields[key].annotation)
 
 
-def specs_in(package: str, base: type[Schema], but: Container[str]) -> Iterator[type[Schema]]:
+def specs_in[Schema: BaseModel](
+    package: str, base: type[Schema], but: Container[str]
+) -> Iterator[type[Schema]]:
     """The specs that have an example. `but` are the modules that themselves need the kinds."""
     for _, name, folder in pkgutil.iter_modules(import_module(package).__path__):
         if folder or name in but:
@@ -27,7 +27,9 @@ def specs_in(package: str, base: type[Schema], but: Container[str]) -> Iterator[
                 yield spec
 
 
-def by_kind(specs: Iterable[type[Schema]], first: Container[str] = ()) -> dict[str, type[Schema]]:
+def by_kind[Schema: BaseModel](
+    specs: Iterable[type[Schema]], first: Container[str] = ()
+) -> dict[str, type[Schema]]:
     """Messages and the reference show them in this order: the `first`, and then by name."""
     found: dict[str, type[Schema]] = {}
     for spec in specs:

@@ -1,7 +1,7 @@
 """Every `kind` of model, and reading a spec."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -10,20 +10,20 @@ from service.schemas.discovery import by_kind, specs_in
 from service.schemas.spec import Spec
 from service.schemas.values import Strict, explained
 
-Schema = TypeVar("Schema", bound=Strict)
-
 _SPECS = specs_in("service.schemas", Spec, but=("answers",))  # type: ignore[type-abstract]
 KINDS = by_kind(_SPECS, first=("level", "trend"))
 
 
-def validated(schema: type[Schema], document: Any, what: str) -> Schema:
+def validated[Schema: Strict](schema: type[Schema], document: Any, what: str) -> Schema:
     try:
         return schema.model_validate(document)
     except ValidationError as error:
         raise explained(error.errors(), what) from None
 
 
-def parse_kind(kinds: Mapping[str, type[Schema]], document: Any, what: str) -> Schema:
+def parse_kind[Schema: Strict](
+    kinds: Mapping[str, type[Schema]], document: Any, what: str
+) -> Schema:
     if not isinstance(document, dict) or "kind" not in document:
         raise Invalid(f"A {what} is a JSON object with a kind, one of {listed(kinds)}.")
     if not isinstance(kind := document["kind"], str) or kind not in kinds:

@@ -311,7 +311,7 @@ class Nonlinear(EquationKeys, GaussianSpec):
             }
         return learned
 
-    def knowing(self, learned: Learned | None) -> "Nonlinear":
+    def knowing(self, learned: Learned | None) -> Nonlinear:
         noises = {
             name: RandomVariable(**keys) for name, keys in (learned or {}).get("noises", {}).items()
         }

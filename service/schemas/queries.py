@@ -24,7 +24,7 @@ _LOST_PLUS = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$")
 def _check_zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, TypeError, ValueError, OSError):
+    except KeyError, TypeError, ValueError, OSError:
         raise ValueError(
             f"{shown(name)} is no time zone. Use a name such as Europe/Paris"
         ) from None

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -25,7 +25,6 @@ _LONGEST_STEP = 500 * DAY
 LIKELIEST = "most_likely"
 _OTHERWISE = "Try other values in the model, or another kind."
 
-Given = TypeVar("Given")
 Range = Annotated[
     tuple[Number | None, Number | None], must_be("[lowest, highest], with null for no bound")
 ]
@@ -81,7 +80,7 @@ def length_of(duration: Duration | None) -> int:
     return 0 if duration is None else parse_duration(duration)[0]
 
 
-def one_dynamics(transition: Given | None, derivative: Given | None) -> tuple[str, Given]:
+def one_dynamics[Given](transition: Given | None, derivative: Given | None) -> tuple[str, Given]:
     """The key that a model gives, and its value."""
     if transition is not None and derivative is None:
         return "transition", transition
@@ -174,7 +173,7 @@ class Spec(Strict):
         durations = {key: length_of(getattr(self, key)) for key in ("step", "retain")}
         return self.model_dump() | durations | {"time_unit": self.unit_length}
 
-    def learns_as(self, other: "Spec") -> bool:
+    def learns_as(self, other: Spec) -> bool:
         """Whether values learned for one model mean the same in the other."""
         aside = dict.fromkeys(("retain", "prior", "range", "hold", "outliers", "outlier_z"))
         return self.meaning() | aside == other.meaning() | aside
@@ -227,6 +226,6 @@ class Spec(Strict):
         """All that is now learned, and the channels whose readings the lesson taught from."""
         return lesson.previous, frozenset()
 
-    def knowing(self, learned: Learned | None) -> "Spec":
+    def knowing(self, learned: Learned | None) -> Spec:
         """The model with learned values pasted in."""
         return self.model_copy(update=learned) if learned else self

@@ -126,7 +126,7 @@ class Filtering(NamedTuple):
     @staticmethod
     def of(
         engine: Engine, table: Table, query: FilterQuery, now: int | None, budget: Budget
-    ) -> "Filtering":
+    ) -> Filtering:
         budget.hold(table.rows * engine.layout.labels)
         intake = read_readings(table, engine.layout, query, now, by=query.by)
         (keys, owners), rows, others = _groups(intake, query.by), len(intake.readings), {}

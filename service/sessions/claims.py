@@ -7,14 +7,12 @@ again and again: by a queue within a process, and between processes by holding t
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
 
 from service.errors import Stale
 from service.sessions.committer import Committer, Listener
 from service.store.base import HOLDERS, Store
 from service.tally import Tally
 
-Result = TypeVar("Result")
 _ATTEMPTS = 12
 
 
@@ -28,7 +26,7 @@ class Claims:
     def __len__(self) -> int:
         return len(self._queue)
 
-    async def settle(
+    async def settle[Result](
         self,
         names: Collection[str],
         work: Callable[[Committer], Awaitable[Result]],

@@ -1,7 +1,6 @@
 """How a model counts time: its grid, the times of untimed rows, and lengths in a query."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -9,8 +8,6 @@ from estimators.arrays import Ints
 from service.errors import Invalid, shown
 from service.readings import EARLIEST, LATEST, SECOND
 from service.schemas.values import parse_duration
-
-Time = TypeVar("Time", int, Ints)
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Clock:
         """Whether each distinct time is one step, however far apart they are."""
         return self.discrete and not self.step
 
-    def instant(self, time: Time) -> Time:
+    def instant[Time: (int, Ints)](self, time: Time) -> Time:
         return (time + self.grid // 2) // self.grid * self.grid if self.grid else time
 
     def earliest(self, time: int) -> int:

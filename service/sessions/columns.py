@@ -75,7 +75,7 @@ class Run(NamedTuple):
         clock: Clock,
         dates: bool,
         owners: Ints | None = None,
-    ) -> "Run":
+    ) -> Run:
         """Of several replays, one after another, if `owners` numbers each row's."""
         rows = join([rows for rows, _ in kept])
         order: Ints | slice = slice(None)
@@ -105,9 +105,7 @@ class Run(NamedTuple):
         )
 
     @staticmethod
-    def of_states(
-        names: Names, times: pl.Series, mean: Floats, std: Floats, extra: Floats
-    ) -> "Run":
+    def of_states(names: Names, times: pl.Series, mean: Floats, std: Floats, extra: Floats) -> Run:
         """With only what `grid` shows."""
         none = np.empty((0, 0))
         return Run(names, times, none, np.empty(0, np.bool_), mean, std, none, none, extra, none)

@@ -87,7 +87,7 @@ class Engine:
             self._sizes[learned] = _bytes_of(own) + 2 * len(self.learned_text or self.text)
         return self._sizes[learned]
 
-    def knowing(self, learned: Learned | None) -> "Engine":
+    def knowing(self, learned: Learned | None) -> Engine:
         """The same model with these learned values in place of its own."""
         plain = self._unlearned or self
         if not learned:

@@ -77,7 +77,7 @@ class Course(NamedTuple):
         earlier = self.log.pieces(EARLIEST, engine.clock.earliest(rows.times.item(0)) - 1)
         return engine.replay(self.origin(engine), earlier, budget).carry
 
-    def opening(self, rows: int) -> "Course | None":
+    def opening(self, rows: int) -> Course | None:
         """The oldest rows, if there are more than so many."""
         for piece in self.log.pieces(EARLIEST, self.span[1]):
             if len(piece) > rows:

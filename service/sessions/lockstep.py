@@ -6,18 +6,17 @@ job's, since the processor then still knows that step's code and branches.
 
 import asyncio
 from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
 # It yields between steps.
-Job = Generator[None, None, Result]
+type Job[Result] = Generator[None, None, Result]
 
 
 class Lockstep:
     def __init__(self) -> None:
         self._waiting: list[tuple[Job[Any], asyncio.Future[Any]]] = []
 
-    def run(self, job: Job[Result]) -> asyncio.Future[Result]:
+    def run[Result](self, job: Job[Result]) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._march)

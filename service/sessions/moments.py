@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from estimators.filters.protocol import Carry
 from service.errors import Invalid
@@ -12,10 +11,8 @@ from service.sessions.budget import Budget
 from service.sessions.registry import Sessions
 from service.sessions.snapshot import Source
 
-Result = TypeVar("Result")
 
-
-async def at_moment(
+async def at_moment[Result](
     sessions: Sessions,
     name: str,
     query: StateQuery,

@@ -8,12 +8,11 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
-from typing import TypeVar, cast
+from typing import cast
 
 from service.sessions.committer import Committer
 from service.store.records import AnyWrite, CrowdWrite, Draft, Parked, StoredBlock, Write
 
-Own = TypeVar("Own", Write, AnyWrite)
 # In bytes: the least that is parked of one session, the least of a request, and a commit's worth.
 _SESSION, _REQUEST, _PIECE = 2**15, 2**22, 2**21
 # In new sessions: the least that are drafted of a request, and a commit's worth.
@@ -83,7 +82,9 @@ def _clear(committer: Committer, undo: list[AnyWrite]) -> None:
 
 
 @asynccontextmanager
-async def parking(committer: Committer, writes: Sequence[Own]) -> AsyncIterator[list[Own]]:
+async def parking[Own: (Write, AnyWrite)](
+    committer: Committer, writes: Sequence[Own]
+) -> AsyncIterator[list[Own]]:
     """The writes to commit in place of these."""
     plan = _Plan(writes)
     if committer.near:

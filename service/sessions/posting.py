@@ -78,14 +78,14 @@ class Post(NamedTuple):
         budget.hold(len(intake.readings) * old.engine.width)
         return arrival._replace(record=True)
 
-    def apply(self, intake: Intake, old: Snapshot, view: View, budget: Budget) -> "Posted":
+    def apply(self, intake: Intake, old: Snapshot, view: View, budget: Budget) -> Posted:
         arrival = self.arrival(intake, old, budget)
         added = timeline.add(old, arrival, view, budget)
         return self.answered(intake, old, len(arrival.rows), added, budget.settings)
 
     def answered(
         self, intake: Intake, old: Snapshot, unexpired: int, added: Added, settings: Settings
-    ) -> "Posted":
+    ) -> Posted:
         """The answer, and the change with its receipt, so that the two commit together."""
         (new, write), replay, counts = added.change, added.replay, counts_of(added, unexpired)
         fields: dict[str, Any] = {

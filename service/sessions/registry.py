@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import time_ns
-from typing import Any, TypeVar
+from typing import Any
 
 from service.errors import Conflict, NotFound, Stale, shown
 from service.readings import EARLIEST
@@ -28,8 +28,6 @@ from service.store.records import Entry, Session, StoredModel
 from service.store.view import View
 from service.tables.intake import Intake
 from service.tally import Tally
-
-Result = TypeVar("Result")
 
 # Work under this many seconds stays on the event loop, where it costs less than a thread would.
 _QUICK = 20e-6
@@ -70,10 +68,10 @@ class Sessions:
         """Whether it may change without its slot: by another process, or with its fleet."""
         return self.store.shared or session.fleet is not None
 
-    async def compute(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def compute[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    async def consult(self, work: Callable[[View, Budget], Result]) -> Result:
+    async def consult[Result](self, work: Callable[[View, Budget], Result]) -> Result:
         """Do work in a thread, with a view of the store and the limits of a computation."""
 
         def viewing() -> Result:
@@ -82,7 +80,9 @@ class Sessions:
 
         return await self.compute(viewing)
 
-    async def consult_on(self, old: Snapshot, work: Callable[[View, Budget], Result]) -> Result:
+    async def consult_on[Result](
+        self, old: Snapshot, work: Callable[[View, Budget], Result]
+    ) -> Result:
         """The same, for work that needs the view to agree with a snapshot."""
 
         def agreeing(view: View, budget: Budget) -> Result:
@@ -92,7 +92,7 @@ class Sessions:
 
         return await self.consult(agreeing)
 
-    async def glance(self, query: Callable[[View], Result]) -> Result:
+    async def glance[Result](self, query: Callable[[View], Result]) -> Result:
         """Make one brief query."""
 
         def glancing() -> Result:
@@ -130,21 +130,23 @@ class Sessions:
             return Loaded(*self.loader.caught_up(entry, view))
         return next(self.loader.load([entry], view))
 
-    async def read(self, name: str, work: Callable[[Source, View, Budget], Result]) -> Result:
+    async def read[Result](
+        self, name: str, work: Callable[[Source, View, Budget], Result]
+    ) -> Result:
         """Do work on a session's stored rows, with the model that they had at that moment."""
         await self.snapshot(name)
         return await self.consult(
             lambda view, budget: work(self.loader.source(_found(name, view).session), view, budget)
         )
 
-    async def turn(
+    async def turn[Result](
         self, name: str, work: Callable[[Slot], Awaitable[Result]], long: bool = False
     ) -> Result:
         """Do work that may change a session. It starts again if another process does so first."""
         async with self.slots.get(name) as slot:
             return await self._claimed(slot, work, long)
 
-    async def _claimed(
+    async def _claimed[Result](
         self, slot: Slot, work: Callable[[Slot], Awaitable[Result]], long: bool
     ) -> Result:
         async def attempt(committer: Committer) -> Result:

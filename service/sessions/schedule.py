@@ -43,7 +43,7 @@ class Schedule(NamedTuple):
     spent: int = 0  # rows replayed
 
     @staticmethod
-    def parse(text: str | None) -> "Schedule":
+    def parse(text: str | None) -> Schedule:
         if text is None:
             return Schedule({})
         stored = orjson.loads(text)
@@ -84,7 +84,7 @@ class Schedule(NamedTuple):
             else soonest
         )
 
-    def voided(self, count: int) -> "Schedule":
+    def voided(self, count: int) -> Schedule:
         """After a deletion, which may have taken the readings that taught the present values."""
         if self.spent + count > _ALLOWANCE * count:
             return self
@@ -92,7 +92,7 @@ class Schedule(NamedTuple):
 
     def after(
         self, plan: Plan, health: dict[str, Health], taught: dict[str, int], replayed: int
-    ) -> "Schedule":
+    ) -> Schedule:
         """`taught` has the channels that gave new values, and from how many of their readings."""
         marks = dict(self.marks)
         for name in plan.channels | taught.keys():

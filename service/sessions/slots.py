@@ -19,7 +19,7 @@ class Slot:
         *("size", "slots", "used", "users", "watchers"),
     )
 
-    def __init__(self, name: str, slots: "Slots") -> None:
+    def __init__(self, name: str, slots: Slots) -> None:
         self.name, self.slots, self.lock = name, slots, asyncio.Lock()
         self.published: Snapshot | None = None  # on disk, and so fit to be read
         self.head: Snapshot | None = None  # what the next change builds on, perhaps still queued
@@ -37,7 +37,7 @@ class Slot:
         for touched in self.watchers:
             touched[0] = min(touched[0], time)
 
-    async def __aenter__(self) -> "Slot":
+    async def __aenter__(self) -> Slot:
         self.users += 1
         self.used = True
         try:

@@ -22,7 +22,7 @@ class Sieve(NamedTuple):
     estimates: bool = True  # whether their extremes count, beside the readings'
 
     @staticmethod
-    def of(names: Names, rows: int, most: int | None, estimates: bool = True) -> "Sieve | None":
+    def of(names: Names, rows: int, most: int | None, estimates: bool = True) -> Sieve | None:
         return Sieve(names, rows, most, estimates) if most is not None and rows > most else None
 
     def pick(self, rows: Readings, trace: Trace | None = None) -> Flags:

@@ -30,7 +30,7 @@ _log = logging.getLogger("estimand")
 
 
 class Upkeep:
-    def __init__(self, sessions: "Sessions") -> None:
+    def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._tasks: dict[object, asyncio.Task[None]] = {}
         # One at a time, so that learning never has more than a core.

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import orjson
 
@@ -79,10 +79,7 @@ class Watch(ABC):
         await self._news.wait()
 
 
-AnyWatch = TypeVar("AnyWatch", bound=Watch)
-
-
-class Watches(ABC, Generic[AnyWatch]):
+class Watches[AnyWatch: Watch](ABC):
     """By id. Commits are listened to only while there are any."""
 
     def __init__(self, sessions: Sessions) -> None:

@@ -25,7 +25,7 @@ class Link(ABC):
         """Several threads may ask at once, and take turns."""
 
     @abstractmethod
-    def stream(self, query: str) -> Generator[Any, None, None]:
+    def stream(self, query: str) -> Generator[Any]:
         """Rows one at a time. The link does nothing else until this is closed."""
 
     @abstractmethod

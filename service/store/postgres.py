@@ -100,7 +100,7 @@ class PostgresLink(Link):
         with self._turn:
             return self._execute(query, values).fetchall()
 
-    def stream(self, query: str) -> Generator[Any, None, None]:
+    def stream(self, query: str) -> Generator[Any]:
         yield from self.connection.cursor().stream(query.encode(), binary=True)
 
     def run(self, statement: str, *values: Any) -> int:

@@ -61,7 +61,7 @@ class StoredBlock(NamedTuple):
     ids: str | None  # a JSON list
 
     @staticmethod
-    def of(rows: Readings) -> "StoredBlock":
+    def of(rows: Readings) -> StoredBlock:
         ids = None if rows.ids is None else orjson.dumps(rows.ids.tolist()).decode()
         names = orjson.dumps(rows.names).decode()
         data = b"".join(_packed(rows))
@@ -74,7 +74,7 @@ class StoredBlock(NamedTuple):
     def size(self) -> int:
         return len(self.data) + len(self.ids or "")
 
-    def followed_by(self, rows: Readings) -> "StoredBlock":
+    def followed_by(self, rows: Readings) -> StoredBlock:
         if rows.ids is not None or self.ids or orjson.dumps(rows.names).decode() != self.names:
             return StoredBlock.of(join([self.readings(), rows]))
         (times, values), cut = _packed(rows), len(self.data) // (len(rows.names) + 1)
@@ -174,7 +174,7 @@ class CrowdWrite(NamedTuple):
     data: Sequence[bytes]
     checkpoints: Sequence[tuple[int, Checkpoint]]  # by id. New sessions have none.
 
-    def part(self, start: int, stop: int) -> "CrowdWrite":
+    def part(self, start: int, stop: int) -> CrowdWrite:
         """Of some of its sessions. The last of them all bring the checkpoints."""
         own = {name: getattr(self, name)[start:stop] for name in _BY_SESSION}
         return self._replace(**own, checkpoints=self.checkpoints if stop >= len(self.ids) else ())

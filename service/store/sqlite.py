@@ -54,7 +54,7 @@ class SqliteLink(Link):
         with self._turn:
             return self.connection.execute(query, values).fetchall()
 
-    def stream(self, query: str) -> Generator[Any, None, None]:
+    def stream(self, query: str) -> Generator[Any]:
         yield from self.connection.execute(query)
 
     def run(self, statement: str, *values: Any) -> int:

@@ -258,7 +258,7 @@ class View:
         rows = self._link.rows(query, _listed(keys)) if keys else []
         return {row[0]: StoredBlock(*row[1:]) for row in rows}
 
-    def holding(self, ids: Sequence[int]) -> "View":
+    def holding(self, ids: Sequence[int]) -> View:
         """The same view, with the short logs of these sessions fetched in one query."""
         query = (
             f"SELECT session, first, last, names, data, ids FROM ({self._link.each}) AS j "

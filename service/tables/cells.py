@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -30,8 +30,6 @@ FORMULA = r"'*(?:[\t\r]|\s*[=+\-@])"
 _GUARDED = re.compile(f"'{FORMULA}")
 _TEXTS_A_TURN = 4 * CELLS_A_TURN
 
-Result = TypeVar("Result")
-
 
 def is_blank(cell: Any) -> bool:
     if isinstance(cell, str):
@@ -43,7 +41,7 @@ def bad_cell(row: int, heading: str, cell: Any, reason: str) -> Invalid:
     return Invalid(f"Row {row + 1}, column {shown(heading)}: {shown(cell)} {reason}.")
 
 
-def leftovers(
+def leftovers[Result](
     series: pl.Series, rows: Ints, rule: Callable[[int, Any], Result]
 ) -> Iterator[tuple[int, Result]]:
     """Apply a rule to the cells at these rows, once for each distinct text."""

@@ -55,7 +55,7 @@ class Upload(NamedTuple):
     media_type: str
 
     @staticmethod
-    def of(pieces: list[bytes], media: str) -> "Upload":
+    def of(pieces: list[bytes], media: str) -> Upload:
         if MEDIA_TYPES.get(media) not in (ARROW, ARROW_FILE) or len(pieces) < 2:
             return Upload(b"".join(pieces), media)
         # Arrow is read in place, and NumPy's large pages take a fraction of the time to fill.

@@ -95,7 +95,7 @@ def _from_columns(columns: dict[str, Any], settings: Settings) -> Table:
     return make_table(columns, rows or 0, settings)
 
 
-def _gathered(array: LongArray, columns: int, settings: Settings) -> "_Gathered":
+def _gathered(array: LongArray, columns: int, settings: Settings) -> _Gathered:
     column = _Gathered()
     for cells in array.pieces():
         check_size(len(column) + len(cells), columns, settings)
@@ -103,7 +103,7 @@ def _gathered(array: LongArray, columns: int, settings: Settings) -> "_Gathered"
     return column
 
 
-def _finished(columns: dict[str, "_Gathered"], rows: int, settings: Settings) -> Table:
+def _finished(columns: dict[str, _Gathered], rows: int, settings: Settings) -> Table:
     flat: dict[str, Column] = {}
     for name, column in in_turns(columns.items()):
         column.close(rows)
@@ -173,7 +173,7 @@ class _Gathered:
         self._parts = []
         return pl.concat(parts, rechunk=True)
 
-    def elements(self, width: int) -> list["_Gathered"]:
+    def elements(self, width: int) -> list[_Gathered]:
         """A column for each place in the cells' lists."""
         columns, row = [_Gathered() for _ in range(width)], 0
         for lists in self._lists():

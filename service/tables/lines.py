@@ -75,7 +75,7 @@ class Lines:
             try:
                 # Only as text: the parser crashes on bytes that are not UTF-8.
                 point = parse_line(line.decode()) if len(line) < short else self._parse(line)
-            except (LineFormatError, ValueError):
+            except LineFormatError, ValueError:
                 point, line = self._second_look(line, number)
                 number += line.count(b"\n", 0, -1)
             if point is not None:
@@ -105,7 +105,7 @@ class Lines:
             if found and len(whole := found[0]) > len(line):
                 try:
                     point = self._parse(whole)
-                except (LineFormatError, ValueError):
+                except LineFormatError, ValueError:
                     self._patience -= len(whole)
                 else:
                     self._stream.seek(found.end())

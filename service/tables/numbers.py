@@ -49,7 +49,7 @@ class Forms(NamedTuple):
     spans: Floats  # the lowest and the highest of each
 
     @staticmethod
-    def of(names: tuple[str, ...], dated: Floats, spans: Floats) -> "Forms":
+    def of(names: tuple[str, ...], dated: Floats, spans: Floats) -> Forms:
         return Forms(names, tuple(compress(names, dated)), spans)
 
     def check(self, numbers: Numbers) -> None:

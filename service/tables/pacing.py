@@ -6,12 +6,10 @@ asks dozens of times. One call into C keeps it for as long as that call takes.
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-Item = TypeVar("Item")
 # Python gets through this many cells in a fraction of a millisecond.
 CELLS_A_TURN = 512
 _BYTES_A_TURN = 2**18
@@ -22,7 +20,7 @@ def give_way() -> None:
     time.sleep(0)
 
 
-def in_turns(items: Iterable[Item], each: int = 1) -> Iterator[Item]:
+def in_turns[Item](items: Iterable[Item], each: int = 1) -> Iterator[Item]:
     """The items, with a chance for other threads to run between every `each` and the next."""
     for count, item in enumerate(items):
         if count and not count % each:

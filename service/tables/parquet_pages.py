@@ -77,7 +77,7 @@ def pages(body: bytes) -> Iterator[Page]:
         for group in footer[4]:
             for column, chunk in enumerate(group[1]):
                 yield from _of_chunk(body, column, chunk[3])
-    except (LookupError, TypeError, AttributeError):
+    except LookupError, TypeError, AttributeError:
         raise ValueError("a header is damaged") from None
 
 

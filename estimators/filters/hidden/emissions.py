@@ -41,15 +41,15 @@ class Sensor(NamedTuple):
     stds: Floats
 
     @staticmethod
-    def gaussian(means: Floats, stds: Floats) -> "Sensor":
+    def gaussian(means: Floats, stds: Floats) -> Sensor:
         return Sensor(GAUSSIAN, means[None], stds[None])
 
     @staticmethod
-    def poisson(rates: Floats) -> "Sensor":
+    def poisson(rates: Floats) -> Sensor:
         return Sensor(POISSON, rates[None], np.sqrt(rates[None]))
 
     @staticmethod
-    def categorical(by_state: Floats) -> "Sensor":
+    def categorical(by_state: Floats) -> Sensor:
         return Sensor(CATEGORICAL, by_state.T, np.sqrt(by_state * (1 - by_state)).T)
 
 
@@ -65,7 +65,7 @@ class Emissions(NamedTuple):
     gate: float
 
     @staticmethod
-    def of(sensors: Sequence[Sensor], gate: float) -> "Emissions":
+    def of(sensors: Sequence[Sensor], gate: float) -> Emissions:
         kinds, means, stds = zip(*sensors, strict=True)
         scales = [own.stds if own.kind == GAUSSIAN else own.means for own in sensors]
         with np.errstate(divide="ignore"):

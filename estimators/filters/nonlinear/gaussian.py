@@ -112,7 +112,7 @@ class NonlinearFilter(KalmanFilter):
         super().__init__(model, setup._replace(model=formulas.adapted(setup.model)), blanks)
         self._sweep, self._stds, self.row_cost = formulas, stds[None].copy(), formulas.row_cost
 
-    def whole(self) -> "NonlinearFilter":
+    def whole(self) -> NonlinearFilter:
         return self
 
     def cost(self, block: Block) -> float:

@@ -21,7 +21,7 @@ from estimators.gaussian.belief import HEAD, LIKELIHOOD, MEAN, TALLY, UNKNOWN
 class Gaussian(Filter, Protocol):
     """A filter with all its states in one belief, and no marks but the protocol's."""
 
-    def whole(self) -> "Gaussian": ...
+    def whole(self) -> Gaussian: ...
 
     def belief(self, carry: Carry) -> Floats:
         """A view into the carry's numbers, which start with it."""

@@ -47,7 +47,7 @@ class Formula(NamedTuple):
     @staticmethod
     def of(
         tape: Tape, columns: Sequence[str], parameters: Sequence[str], fixed: Mapping[str, float]
-    ) -> "Formula":
+    ) -> Formula:
         names = {name: node for node, name in enumerate([*columns, *parameters])}
         graph, nodes = Graph(len(names)), [names[name] for name in parameters]
         value = graph.add(tape, names | {name: graph.constant(at) for name, at in fixed.items()})

@@ -29,7 +29,7 @@ class Tangent(NamedTuple):
     offset: float  # how far that step would move the curve (Bates and Watts 1981)
 
     @staticmethod
-    def at(misfit: Misfit, point: Floats) -> "Tangent | None":
+    def at(misfit: Misfit, point: Floats) -> Tangent | None:
         """None where the formula or a derivative has no value."""
         if (upper := misfit.triangle(point)) is None:
             return None

@@ -38,7 +38,7 @@ class Summary(NamedTuple):
     mode: Floats
 
     @staticmethod
-    def of(points: Floats, mode: Floats) -> "Summary":
+    def of(points: Floats, mode: Floats) -> Summary:
         mean = points[0] + (points - points[0]).mean(axis=0)
         scatter = points - mean
         cov = scatter.T @ scatter / len(points)
@@ -56,10 +56,10 @@ class Reliability(NamedTuple):
     widening: Floats = NOTHING  # of an approximation's std, once its draws are weighed
 
     @staticmethod
-    def of(mixing: Mixing) -> "Reliability":
+    def of(mixing: Mixing) -> Reliability:
         return Reliability(mixing.error, mixing.effective, mixing.tail, mixing.r_hat)
 
-    def at(self, parameters: Flags) -> "Reliability":
+    def at(self, parameters: Flags) -> Reliability:
         return Reliability._make(
             p[parameters] if isinstance(p, np.ndarray) and len(p) else p for p in self
         )

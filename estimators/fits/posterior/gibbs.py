@@ -24,9 +24,7 @@ class Shrinkage(NamedTuple):
     noise: Noise
 
     @staticmethod
-    def of(
-        triangle: Floats, rest: float, shape: float, scales: Floats, noise: Noise
-    ) -> "Shrinkage":
+    def of(triangle: Floats, rest: float, shape: float, scales: Floats, noise: Noise) -> Shrinkage:
         """From the triangular factor of [G, h]."""
         count = len(scales)
         upper = np.zeros((count, count + LANES & -LANES))

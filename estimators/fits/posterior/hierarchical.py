@@ -54,7 +54,7 @@ class _Split(NamedTuple):
     upper: Floats  # the triangle of the rows that are left for c
 
     @staticmethod
-    def of(reduced: Reduced, axes: Floats, flat: Flags) -> "_Split":
+    def of(reduced: Reduced, axes: Floats, flat: Flags) -> _Split:
         matrix, sides = reduced.data
         loose, held = axes[:, flat], axes[:, ~flat]
         _, root, null = solve(finite(matrix @ loose), sides, reduced.blur @ abs(loose))

@@ -39,7 +39,7 @@ class Proposal(NamedTuple):
     heights: Floats  # the log of each weighted density at its centre
 
     @staticmethod
-    def of(weights: Floats, centres: Floats, roots: Floats, dofs: Floats) -> "Proposal":
+    def of(weights: Floats, centres: Floats, roots: Floats, dofs: Floats) -> Proposal:
         count = centres.shape[1]
         heights = special.gammaln((dofs + count) / 2) - special.gammaln(dofs / 2)
         heights += np.log(weights) - count / 2 * np.log(dofs * math.pi)
@@ -48,7 +48,7 @@ class Proposal(NamedTuple):
         return Proposal(*(np.array(part, np.float64, order="C") for part in parts))
 
     @staticmethod
-    def over(chart: Target, landscape: Landscape) -> "Proposal":
+    def over(chart: Target, landscape: Landscape) -> Proposal:
         """A part for each peak, and one as wide as the prior for what lies between them."""
         peaks, count, noise = landscape.peaks, len(chart.origin), chart.model.noise
         dof = math.inf if noise.known else max(2 * noise.power - count, 1.0)
@@ -69,16 +69,16 @@ class Proposal(NamedTuple):
         broad = Proposal.of(np.full(2, 0.5), centres, roots, np.full(2, 4.0))
         return own.beside(broad, _DEFENCE)
 
-    def beside(self, other: "Proposal", share: float) -> "Proposal":
+    def beside(self, other: Proposal, share: float) -> Proposal:
         weights = np.append((1 - share) * self.weights, share * other.weights)
         return Proposal.of(weights, *map(np.concatenate, zip(self[1:4], other[1:4], strict=True)))
 
-    def widened(self) -> "Proposal":
+    def widened(self) -> Proposal:
         """With a wider copy of each part, for what their shapes miss."""
         wider = self._replace(roots=2 * self.roots, dofs=np.minimum(self.dofs, 2.0))
         return self.beside(wider, _DEFENCE)
 
-    def carried(self, old: Target, new: Target) -> "Proposal":
+    def carried(self, old: Target, new: Target) -> Proposal:
         """The same near each centre, in another chart."""
         count = self.centres.shape[1]
         nudges = _NUDGE * np.vstack((np.eye(count), -np.eye(count), np.zeros(count)))
@@ -89,7 +89,7 @@ class Proposal(NamedTuple):
             raise np.linalg.LinAlgError
         return Proposal.of(self.weights, found[:, -1], roots, self.dofs)
 
-    def refitted(self, places: Floats, parts: int) -> "Proposal":
+    def refitted(self, places: Floats, parts: int) -> Proposal:
         """A mixture fitted to draws, with this one as its defence against what they missed."""
         places, count = places[:: -(-len(places) // _FITTED_DRAWS)], places.shape[1]
         parts = min(parts, len(np.unique(places[:, 0])) // (20 + 5 * count))

@@ -75,7 +75,7 @@ class Mixing(NamedTuple):
     error: Floats  # of its mean
 
     @staticmethod
-    def of(draws: Floats) -> "Mixing":
+    def of(draws: Floats) -> Mixing:
         halves = _halves(draws)
         low, median, high = np.quantile(halves, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
         ranked, centred = _ranked(halves), halves - median

@@ -103,7 +103,7 @@ class Noise(NamedTuple):
     log_stds: float
 
     @staticmethod
-    def of(sample: Sample, shape: float, scale: float) -> "Noise":
+    def of(sample: Sample, shape: float, scale: float) -> Noise:
         """A shape and scale of zero stand for the prior dσ/σ."""
         rows, log_stds = sample.rows, float(np.log(sample.stds).sum())
         constant, power = -rows * math.log(math.tau) / 2 - log_stds, shape + rows / 2

@@ -54,7 +54,7 @@ class Target(NamedTuple):
     check: Check
 
     @staticmethod
-    def of(misfit: Misfit, priors: Sequence[Prior], noise: Noise) -> "Target":
+    def of(misfit: Misfit, priors: Sequence[Prior], noise: Noise) -> Target:
         sample, parameters, formula = misfit.sample, misfit.parameters, misfit.formula
         weights = 1 / sample.stds if len(sample.stds) else np.ones(sample.rows)
         table = np.vstack((sample.x.T, sample.y, weights))
@@ -75,7 +75,7 @@ class Target(NamedTuple):
     def warped(self) -> Flags:
         return self.model.terms[:, BELOW] + self.model.terms[:, ABOVE] > 0
 
-    def about(self, origin: Floats, warped: Flags | bool = True) -> "Target":
+    def about(self, origin: Floats, warped: Flags | bool = True) -> Target:
         """In the chart whose zero is this point. What is not warped keeps its own units."""
         terms = self.model.terms.copy()
         terms[:, ORIGIN] = origin
@@ -83,7 +83,7 @@ class Target(NamedTuple):
         terms[:, ABOVE] = np.where(warped, 1 / (terms[:, HIGH] - origin), 0.0)
         return self._replace(model=self.model._replace(terms=terms))
 
-    def sheared(self, linear: Flags) -> "Target":
+    def sheared(self, linear: Flags) -> Target:
         """With these parameters, which are not warped, counted from their best given the others."""
         survey, slopes = self.slopes(np.zeros((1, len(linear))))
         terms, precision = self.model.terms.copy(), self.model.noise.precision(survey.rss.item())

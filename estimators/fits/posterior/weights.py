@@ -31,7 +31,7 @@ class Weights(NamedTuple):
     log_mean: float
 
     @staticmethod
-    def of(logs: Floats) -> "Weights":
+    def of(logs: Floats) -> Weights:
         """From the log of each draw's posterior density over the density that it was drawn from."""
         logs = np.where(logs < math.inf, logs, -math.inf)
         if (top := logs.max()) == -math.inf:

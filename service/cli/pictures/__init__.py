@@ -40,7 +40,7 @@ class Picture(Output):
         if self._format not in ("png", "svg", "pdf"):
             raise Misuse("argument --plot: give a file that ends in .png, .svg or .pdf")
 
-    def save(self, draw: Callable[["Figure"], None]) -> None:
+    def save(self, draw: Callable[[Figure], None]) -> None:
         from matplotlib import style
         from matplotlib.figure import Figure
 

@@ -218,7 +218,7 @@ class LinearFitSpec(DesignFit):
         size = round(math.log10(self.penalty) / 16) if self.penalty else None
         return self.model_dump_json(exclude={"penalty"}), size
 
-    def left_out(self, rivals: Sequence["LinearFitSpec"], sample: Sample, check: Check) -> Floats:
+    def left_out(self, rivals: Sequence[LinearFitSpec], sample: Sample, check: Check) -> Floats:
         reduced = self._reduced(sample, check)
         pull = self._pull(reduced) if self.penalty else Rows.none(reduced.basis.width)
         strengths = np.array([rival.penalty or 1.0 for rival in rivals])

@@ -95,7 +95,7 @@ class GpSpec(Learner, Weighing):
         lengths = not np.isnan(self.by_input("length_scale")).any()
         return self.model_dump_json() if lengths and (self.penalty or variances) else None
 
-    def left_out(self, rivals: Sequence["GpSpec"], sample: Sample, check: Check) -> Floats:
+    def left_out(self, rivals: Sequence[GpSpec], sample: Sample, check: Check) -> Floats:
         return np.full(len(rivals), process.left_out(sample, self._given()))
 
     def criteria(self, model: Process, sample: Sample) -> dict[str, float]:
