@@ -50,7 +50,7 @@ def alike(shown, printed):
         fits = keys <= printed.keys() if MORE in shown else keys == printed.keys()
         return fits and all(alike(shown[key], printed[key]) for key in keys)
     if isinstance(shown, list) and isinstance(printed, list):
-        return len(shown) == len(printed) and all(map(alike, shown, printed))
+        return len(shown) == len(printed) and all(map(alike, shown, printed, strict=True))
     return printed == (pytest.approx(shown, rel=0.01) if isinstance(shown, float) else shown)
 
 

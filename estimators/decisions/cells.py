@@ -171,5 +171,7 @@ def exactly(
         before *= len(middle)
     labels, mass = conditions.labels(points), _products(masses)
     if (unplaced := labels >= len(conditions.roots) - 1).any():
-        mass[unplaced] = _products(map(_without_slivers, cuts, masses, scalars))[unplaced]
+        mass[unplaced] = _products(map(_without_slivers, cuts, masses, scalars, strict=True))[
+            unplaced
+        ]
     return np.bincount(labels, mass, conditions.label_count).astype(np.float64)

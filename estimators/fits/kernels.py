@@ -142,7 +142,7 @@ class Landmarks(NamedTuple):
         points = kernel.placed(x[some_rows(len(x), _CANDIDATES, seed)])
         matrix = kernel.among(points)
         least = tolerance * matrix.diagonal().max()
-        lower, pivots, rank, _ = lapack.dpstrf(matrix.T, least, lower=True, overwrite_a=True)
+        lower, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=True, overwrite_a=True)
         rank = min(rank, most)
         lower = np.asfortranarray(np.tril(lower[:rank, :rank]), np.float64)
         return Landmarks(kernel, points[pivots[:rank] - 1], lower)

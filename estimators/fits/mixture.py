@@ -131,7 +131,7 @@ def _maximised(z: Floats, shares: Floats, shape: Shape, floor: float) -> tuple[F
 
 def _settled(found: Mixture, z: Floats) -> Flags:
     """The components with rows enough to tell their own width."""
-    return found.weights * len(z) >= 2 * z.shape[1] + 3
+    return np.asarray(found.weights * len(z) >= 2 * z.shape[1] + 3)
 
 
 def _with_fair_roots(found: Mixture, z: Floats) -> Mixture:

@@ -46,7 +46,7 @@ def _drawn(marginal: Marginal, freedom: Freedom, peak: Floats, seed: int, check:
             if (there := height(trial := freedom.kept(trial))) > level - rng.exponential():
                 logs, level = trial, there
         found.append(logs)
-    return np.array(found)[np.linspace(sweeps // 4, sweeps - 1, _COUNT).astype(int)]
+    return np.take(found, np.linspace(sweeps // 4, sweeps - 1, _COUNT).astype(int), axis=0)
 
 
 class Rivals(NamedTuple):

@@ -82,7 +82,7 @@ def solve(matrix: Floats, sides: Floats, blur: Floats) -> Solution:
     blur = np.maximum(blur, 1e-100)
     scaled = finite(matrix / blur)
     order = np.argsort(-abs(scaled).max(axis=1), kind="stable")
-    packed, pivots, reflections, _, _ = lapack.dgeqp3(scaled[order], 64 * count + 64)
+    packed, pivots, reflections, _, _ = lapack.dgeqp3(scaled[order], lwork=64 * count + 64)
     rank, places = int(np.count_nonzero(abs(packed.diagonal()) > 1)), pivots - 1
     root, null = np.zeros((count, rank)), np.zeros((count, count - rank))
     mean = np.zeros(count)

@@ -53,5 +53,5 @@ def _stored(spans: list[list[int]], view: View) -> list[Readings]:
 
 def _owned(rows: Readings, sizes: Ints) -> Readings:
     """Sessions' rows in order of time, with a column that tells one's from another's."""
-    values = np.column_stack((rows.values, np.repeat(np.arange(len(sizes)), sizes)))
+    values = np.column_stack((rows.values, np.repeat(np.arange(len(sizes), dtype=float), sizes)))
     return Readings(rows.times, (*rows.names, _OWNER), values, rows.ids).by_time()

@@ -8,13 +8,13 @@ import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
+from service.routes.attending import attended
 from service.routes.bodies import read_spec_and_file, sessions_of
 from service.routes.reference import FILTER_BODY, answers
 from service.routes.replies import json_reply, table_reply, wanted_media
 from service.schemas.answers import Filtered
 from service.schemas.queries import FilterQuery
 from service.sessions.batch import filter_table, stored_table
-from service.sessions.budget import Budget
 from service.tables.formats import JSON, Upload, session_named, table_from_json, taken_data
 
 router = APIRouter(tags=["Filtering"])
@@ -45,9 +45,8 @@ async def filter_data(request: Request, query: Annotated[FilterQuery, Query()]) 
         table, now = await sessions.read(name, partial(stored_table, engine)), None
     else:
         table = await sessions.compute(table_from_json, data, settings)
-    summary, frame, _ = await sessions.compute(
-        filter_table, engine, table, query, now, Budget(settings)
-    )
+    with attended(request) as budget:
+        summary, frame, _ = await sessions.compute(filter_table, engine, table, query, now, budget)
     if frame is None:
         return json_reply(orjson.dumps(summary))
     return await table_reply(request, frame, media, summary)

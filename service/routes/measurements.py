@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from service.errors import Invalid
+from service.routes.attending import read_stored
 from service.routes.bodies import sessions_of
 from service.routes.reference import IDEMPOTENCY_KEY, answers, table_body
 from service.routes.replies import (
@@ -45,8 +46,8 @@ async def get_measurements(
     """The stored readings, in order of time."""
     media = wanted_media(request, query)
     window = window_of(query, media, time.time_ns())
-    page = await sessions_of(request).read(
-        name, lambda source, *at: past.measurements(source, window, *at)
+    page = await read_stored(
+        request, name, lambda source, *at: past.measurements(source, window, *at)
     )
     return await page_reply(request, page, window, media)
 

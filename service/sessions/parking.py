@@ -82,7 +82,7 @@ def _clear(committer: Committer, undo: list[AnyWrite]) -> None:
 
 
 @asynccontextmanager
-async def parking[Own: (Write, AnyWrite)](
+async def parking[Own: AnyWrite](
     committer: Committer, writes: Sequence[Own]
 ) -> AsyncIterator[list[Own]]:
     """The writes to commit in place of these."""

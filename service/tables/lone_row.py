@@ -23,7 +23,7 @@ def read_lone_row(row: Any, layout: Layout, options: Options, now: int) -> Intak
         return None
     names, values = [], []
     for name in layout.names:
-        if type(value := row.get(name)) in _NUMBERS and abs(value) <= LARGEST:
+        if type(value := row.get(name, "")) in _NUMBERS and abs(value) <= LARGEST:
             names.append(name)
             values.append(value)
     if not names or names[0] in layout.stds or layout.choices:

@@ -29,7 +29,7 @@ class Misfit:
         self.blocks = [sample.at(some) for some in pieces(sample.rows, size)]
         weights = (sample.stds.min() / sample.stds) ** 2 if len(sample.stds) else None
         level = sample.y.mean() if weights is None else sample.y @ weights / weights.sum()
-        self.magnitude, self.scatter = math.sqrt(self._about(0.0)), self._about(level)
+        self.magnitude, self.scatter = math.sqrt(self._about(0.0)), self._about(float(level))
         self.evaluations = 0
 
     def _about(self, level: float) -> float:
