@@ -14,12 +14,13 @@ class Result(NamedTuple):
     target: float
 
     def line(self):
-        verdict = "met" if self.ratio >= self.target else "SHORT"
-        cells = self.what, self.ours, self.reference, f"{self.ratio:.2f}", f"{self.target:g}"
-        return f"| {' | '.join(cells)} | {verdict} |"
+        """A ratio that is short of its target is in bold."""
+        ratio = f"{self.ratio:.2f}" if self.ratio < 100 else f"{self.ratio:,.0f}"
+        ratio = ratio if self.ratio >= self.target else f"**{ratio}**"
+        return f"| {self.what} | {self.ours} | {self.reference} | {ratio} | {self.target:g} |"
 
 
-HEADING = "| What | Estimand | Reference | Ratio | Target | |\n|---|---|---|---|---|---|"
+HEADING = "| What | Estimand | Reference | Ratio | Target |\n|---|---|---|---|---|"
 
 
 def seconds(call):
