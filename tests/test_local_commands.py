@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from service.cli import filtering
 from service.errors import Invalid
+from service.sessions import batch
 from tests.calls import CART, LEVEL, filtered, ok
 from tests.commands import run
 from tests.server import ESTIMAND, ROOT
@@ -62,7 +62,7 @@ def route(client, path, spec, file, **params):
 )
 @pytest.mark.usefixtures("small_chunks")
 def test_filter_gives_the_routes_bytes(client, monkeypatch, options, params):
-    monkeypatch.setattr(filtering, "_ROWS_FOR_THREADS", 1)
+    monkeypatch.setattr(batch, "_THREAD_COST", 0)
     readings().write_csv("in.csv")
 
     table = run("filter", LEARNS, *options, "in.csv", "--summary", "s.json").ok()
