@@ -16,6 +16,7 @@ import polars as pl
 import pytest
 
 from service.errors import Invalid
+from service.cli import filtering
 from service.sessions import batch
 from tests.calls import CART, LEVEL, filtered, ok
 from tests.commands import run
