@@ -25,6 +25,8 @@ PARTS = {
     "volume": "Uploads and long sessions",
     "learning": "Learning and regression",
     "fleets": "Fleets",
+    "large_fleets": "Large fleets",
+    "postgres": "Fleets on PostgreSQL",
     "soak": "A soak",
     "stalls": "Posts during other work",
     "limits": "Limits",

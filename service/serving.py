@@ -21,6 +21,7 @@ from service.app import create_app, open_store
 from service.errors import CannotStart
 from service.settings import Settings
 from service.warmup import cache_folder, warm_up
+from service.wire import Http
 
 _log = logging.getLogger("estimand")
 
@@ -44,6 +45,7 @@ def server_options(settings: Settings) -> dict[str, Any]:
         "access_log": False,
         "log_config": None,
         "server_header": False,
+        "http": Http,
         "ws": "none",
         "timeout_graceful_shutdown": 8,
         # A worker is silent while it loads its libraries, which takes a while on a busy machine.

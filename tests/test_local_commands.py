@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from service.errors import Invalid
 from service.cli import filtering
+from service.errors import Invalid
 from service.sessions import batch
 from tests.calls import CART, LEVEL, filtered, ok
 from tests.commands import run

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import random
+from unittest.mock import Mock, call
 
 import pytest
 from numpy.testing import assert_array_equal
 
+from service import wire
 from service.errors import Invalid
 from service.schemas.queries import PostQuery
 from service.sessions.lockstep import Lockstep
@@ -77,3 +79,23 @@ def test_a_parameter_that_is_given_twice_is_refused(client):
     assert "once" in refused(client.delete(f"{S}/measurements?from=3&from=1"))
     assert "once" in refused(client.get(f"{S}/state?at=1&at=2"))
     assert ok(client.get(f"{S}/state"))["count"] == 3
+
+
+def test_a_short_write_goes_with_the_next_or_else_soon_and_always_in_order():
+    async def main():
+        transport = Mock(**{"is_closing.return_value": False})
+        paired = wire._Pairing(transport, asyncio.get_running_loop())
+        for data in (b"head", b"body", bytes(2000), b"event"):
+            paired.write(data)
+        await asyncio.sleep(0)
+        paired.write(b"last")
+        paired.close()
+        return [own for own in transport.mock_calls if own != call.is_closing()]
+
+    assert asyncio.run(main()) == [
+        call.writelines((b"head", b"body")),
+        call.write(bytes(2000)),
+        call.writelines((b"event", b"")),
+        call.writelines((b"last", b"")),
+        call.close(),
+    ]
