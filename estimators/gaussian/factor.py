@@ -19,6 +19,7 @@ from estimators.gaussian.rows import (
     matrix,
     multiply,
     outer_sums,
+    scale,
 )
 from estimators.lanes import LANES, if_below, load, not_negative, places, store, zeros
 
@@ -181,8 +182,8 @@ def variances(out: Floats, directions: Floats, weights: Floats, count: int, n: i
         store(out, c, sums)
 
 
-@inline
-def _reduce_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
+@kernel
+def triangularize_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
     """Reduce stacked directions whose sum may be singular, so that zero variances stay zero.
 
     On entry `scratch.floor` holds the variance each coordinate would have if nothing had
@@ -202,11 +203,12 @@ def _reduce_singular(out: Factor, scratch: Scratch, count: int, n: int) -> None:
 def reduce_stack(out: Factor, scratch: Scratch, count: int, n: int) -> None:
     """Reduce stacked directions, taking the rounding scale from the stack itself."""
     variances(scratch.floor, scratch.stack, scratch.weights, count, n)
-    _reduce_singular(out, scratch, count, n)
+    scale(scratch.floor, ROUNDING**2, n)
+    triangularize(out, scratch, count, count, n, True)
 
 
-# The same as functions of their own, for callers that gain nothing from knowing the sizes.
-triangularize_singular, triangularize_stack = apart(_reduce_singular), apart(reduce_stack)
+# The same as a function of its own, for callers that gain nothing from knowing the sizes.
+triangularize_stack = apart(reduce_stack)
 
 
 @inline

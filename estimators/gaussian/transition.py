@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from estimators.arrays import Floats
-from estimators.compiled import allocator, inline, kernel
+from estimators.compiled import allocator, apart, inline, kernel
 from estimators.gaussian.factor import (
     Factor,
     Scratch,
@@ -23,7 +23,6 @@ from estimators.gaussian.factor import (
 from estimators.gaussian.rows import (
     Arena,
     add,
-    blend,
     clear,
     combine,
     copy,
@@ -126,10 +125,10 @@ def expand(series: Floats, generator: Floats, span: float, n: int) -> int:
 def _exponential(out: Transition, series: Floats, x: float, n: int) -> None:
     for i in range(n):
         for c in range(0, n, LANES):
-            row = zeros()
+            sums = zeros()
             for k in range(len(series) - 1, -1, -1):
-                row = (row + load(series, (k, i, c))) * x
-            store(out.matrix, (i, c), row)
+                sums = sums * x + load(series, (k, i, c))
+            store(out.matrix, (i, c), sums * x)
         out.excess[i] = out.matrix[i, i]
         out.matrix[i, i] += 1.0
 
@@ -138,26 +137,25 @@ def _exponential(out: Transition, series: Floats, x: float, n: int) -> None:
 def _short_step(
     out: Transition, dynamics: Dynamics, h: float, spare: Floats, scratch: Scratch, n: int
 ) -> None:
-    x, nodes, series = h / dynamics.span, dynamics.nodes, dynamics.series
-    count = 0
+    """The stack needs a row for each node of each direction, and then one for each term."""
+    x, nodes, series, T = h / dynamics.span, dynamics.nodes, dynamics.series, scratch.stack
+    count, terms = 0, T[len(dynamics.noise) * nodes.shape[1] :]
     for direction in dynamics.noise:
-        at_nodes = scratch.stack[count:]
+        # The series of A·direction. Most directions have few entries.
+        for k in range(len(series)):
+            clear(terms[k], n)
+        for i in range(n):
+            for k in range(len(series) if direction[i] != 0 else 0):
+                add(terms[k], series[k, i], direction[i], n)
         for node in range(nodes.shape[1]):
-            clear(at_nodes[node], n)
+            along = nodes[0, node] * x
+            for c in range(0, n, LANES):
+                sums = zeros()
+                for k in range(len(series) - 1, -1, -1):
+                    sums = sums * along + load(terms, (k, c))
+                store(T, (count, c), sums * along + load(direction, c))
             scratch.weights[count] = nodes[1, node] * h
             count += 1
-        # Horner's rule for A·direction, at all the nodes together.
-        for k in range(len(series) - 1, -1, -1):
-            for c in range(0, n, LANES):
-                term = blend(direction, series[k], 0, n, c)
-                for node in range(nodes.shape[1]):
-                    store(
-                        at_nodes,
-                        (node, c),
-                        (load(at_nodes, (node, c)) + term) * (nodes[0, node] * x),
-                    )
-        for node in range(nodes.shape[1]):
-            add(at_nodes[node], direction, 1.0, n)
     for j in range(len(out.control)):
         clear(out.control[j], n)
         for k in range(len(series) - 1, -1, -1):
@@ -182,13 +180,13 @@ def _unit_step(out: Transition, dynamics: Dynamics, scratch: Scratch, n: int) ->
     triangularize_stack(out.noise, scratch, len(dynamics.noise), n)
 
 
-@kernel
-def extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n: int) -> None:
+@inline
+def _extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n: int) -> None:
     """Follow `out` by another transition, which may be `out` itself."""
     transform(scratch.stack, out.noise.directions, then.matrix, n, n)
     copy(scratch.weights, out.noise.weights, n)
     push_triangular(scratch, n, then.noise, n)
-    triangularize_stack(out.noise, scratch, 2 * n, n)
+    reduce_stack(out.noise, scratch, 2 * n, n)
     for j in range(len(out.control)):
         combine(spare[n], out.control[j], then.matrix, n, n)
         add(spare[n], then.control[j], 1.0, n)
@@ -207,6 +205,9 @@ def extend(out: Transition, then: Transition, spare: Floats, scratch: Scratch, n
             excess = spare[i, i] - 1.0
         out.excess[i] = excess
     copy_rows(out.matrix, spare, n, n)
+
+
+extend = apart(_extend)
 
 
 @kernel
@@ -238,4 +239,4 @@ def span_gap(stepper: Stepper, dynamics: Dynamics, gap: float, scratch: Scratch,
         doublings += 1
     _short_step(current, dynamics, gap, spare[n], scratch, n)
     for _ in range(doublings):
-        extend(current, current, spare, scratch, n)
+        _extend(current, current, spare, scratch, n)

@@ -16,6 +16,7 @@ from estimators.gaussian.factor import Factor, Scratch, new_factor, new_scratch,
 from estimators.gaussian.rows import copy_out, matrix, new_arena, padded
 from estimators.gaussian.transition import (
     NODES,
+    TERMS,
     Dynamics,
     Stepper,
     copy_transition,
@@ -124,7 +125,7 @@ def new_work(model: Model, more: int, rows: int = 0) -> Work:
     n, m = model.generator.shape[1], model.channels.shape[1]
     height = 2 * n + 2 + model.control.shape[1]
     places = min(rows // 8, _MOST_CROSSED, _CROSSED_NUMBERS // (height * padded(n)))
-    stacked = max(6 * n + more, NODES * (model.noise.shape[1] + more), m + more)
+    stacked = max(6 * n + more, NODES * (model.noise.shape[1] + more) + TERMS, m + more)
     arena = new_arena(2 * stacked + 16 * max(n, m) + 2 * model.control.shape[1] + 90, max(n, m))
     return Work(
         matrix(arena, HEAD + 2 * n, n),
