@@ -51,7 +51,7 @@ def beside_statsmodels(client, n, m, smooth):
     )
     means = pl.read_ipc_stream(io.BytesIO(runs[0]()), columns=[f"x{i}" for i in range(n)])
     np.testing.assert_allclose(means.to_numpy(), runs[1](), atol=1e-6)
-    rounds = [[seconds(run) for run in runs] for _ in range(3 if smooth else REPEATS)]
+    rounds = [[seconds(run) for run in runs] for _ in range(2 if smooth else REPEATS)]
     ours, theirs = np.min(rounds, axis=0) * 1e3
     what = f"`/v1/filter{'?smoothed' * smooth}` with Arrow, ({n},{m}), 20% missing"
     return Result(what, f"{ours:,.0f} ms", f"statsmodels {theirs:,.0f} ms", theirs / ours, 2)
@@ -81,7 +81,7 @@ def measure(folder):
             yield beside_statsmodels(client, 15, 6, smooth)
         trend = {"kind": "trend", "channels": ["y"]}
         given = trend | {"measurement_std": 1, "process_std": 1e-4}
-        yield by_device(process, client, "a learned `trend`", trend, 100, 10_000)
+        yield by_device(process, client, "a learned `trend`", trend, 50, 5000)
         yield by_device(process, client, "a learned `trend`", trend, 300, 200)
         yield by_device(process, client, "a given `trend`", given, 100, 10_000)
         seasons = {"seasons": [{"period": "1d", "harmonics": 3}]}

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 import polars as pl
 
-from estimators.arrays import Flags, Ints
+from estimators.arrays import Ints
 from estimators.filters.protocol import NEVER, Trace
 from service.cores import spread
 from service.errors import Invalid, listed, shown
@@ -69,11 +69,10 @@ class _Sheet:
     def __init__(self, rows: Readings) -> None:
         self._rows, self._fields = rows.at(np.empty_like(rows.times)), dict[str, Any]()
 
-    def take(self, rows: Readings, trace: Trace) -> Flags:
-        """As a replay's sieve, which leaves it nothing to keep."""
+    def take(self, rows: Readings, trace: Trace) -> None:
         tags, every = _tags(rows), _tags(self._rows)
         tags = every.searchsorted(tags) if every[-1] >= len(every) else tags
-        in_a_run = (np.diff(tags) == 1).all()
+        in_a_run = tags[-1] - tags[0] == len(tags) - 1 and (np.diff(tags) == 1).all()
         places = slice(tags[0], tags[-1] + 1) if in_a_run else tags
         self._rows.times[places] = rows.times
         for name, part in zip(Trace._fields, trace, strict=True):
@@ -83,7 +82,6 @@ class _Sheet:
                 self._fields.setdefault(name, np.empty(shape, part.dtype, order="F"))
             if len(part):
                 self._fields[name][places] = part
-        return np.zeros(len(rows), np.bool_)
 
     def whole(self) -> tuple[Readings, Trace]:
         return self._rows, Trace(**self._fields)
@@ -206,7 +204,7 @@ class Filtering(NamedTuple):
             query.smoothed,
             sift=sheet.take if sheet else sieve and sieve.pick,
         )
-        kept = [] if sheet else replay.kept
+        kept = replay.kept
         if sieve:
             kept = [(rows[_tags(some)], trace) for some, trace in sieve.finish(replay).kept]
         state = state_json(engine, replay.carry, self.intake.dates)

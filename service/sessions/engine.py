@@ -31,6 +31,8 @@ from service.tables.times import date_text, seconds_text
 # large model's checkpoints from outweighing its readings by too much.
 _CHUNK_COST, _CHUNK_LEAST, _CHUNK_MOST = 0.005, 256, 2048
 _OLDEST_DATE = 10**17  # in 1973
+# Picks the rows to keep, or takes them all itself.
+type Sift = Callable[[Readings, Trace], Flags | None]
 
 
 class BadRow(Invalid):
@@ -164,7 +166,7 @@ class Engine:
         smoothed: bool = False,
         step: int = 0,
         imagined: bool = False,
-        sift: Callable[[Readings, Trace], Flags] | None = None,
+        sift: Sift | None = None,
         band: float = 0.0,
     ) -> Replay:
         """Run rows that come in order of time, all later than the carry.
@@ -175,7 +177,7 @@ class Engine:
         """
         if smoothed and not self.spec.smooths:
             raise Invalid("This model's method has no smoother. Leave out ?smoothed=true.")
-        checkpoints, kept = [], []
+        checkpoints, kept = [], list[tuple[Readings, Trace]]()
         passed: list[tuple[Carry, Readings, Record]] = []
         rows, outliers = None, 0
         for chunk in self.chunks(pieces):
@@ -197,7 +199,7 @@ class Engine:
             if rows.tags is not None and np.count_nonzero(trace.outlier):
                 outliers += int(np.count_nonzero(trace.outlier & (rows.tags >= 0)))
             if level:
-                kept.append(_tagged(rows, trace, sift))
+                kept += _tagged(rows, trace, sift)
         later = None
         for before, chunk, level in reversed(passed):
             budget.afford()
@@ -206,7 +208,7 @@ class Engine:
                 before, self.block(chunk, step, imagined), later, level
             )
             if level:
-                kept.append(_tagged(chunk, trace, sift))
+                kept += _tagged(chunk, trace, sift)
         return Replay(carry, tuple(checkpoints), len(rows or ()), outliers, kept)
 
     def refusal(self, error: RowError | OverdueError, rows: Readings, budget: Budget) -> Invalid:
@@ -226,15 +228,13 @@ class Engine:
         return BadRow(message, numbers, error.reason)
 
 
-def _tagged(
-    rows: Readings, trace: Trace, sift: Callable[[Readings, Trace], Flags] | None
-) -> tuple[Readings, Trace]:
-    if rows.tags is not None and not (wanted := rows.tags >= 0).all():
-        rows, trace = rows[wanted], trace.at(wanted)
-    if sift is not None and len(rows):
-        wanted = sift(rows, trace)
-        rows, trace = rows[wanted], trace.at(wanted)
-    return rows, trace
+def _tagged(rows: Readings, trace: Trace, sift: Sift | None) -> list[tuple[Readings, Trace]]:
+    if rows.tags is not None and not (tagged := rows.tags >= 0).all():
+        rows, trace = rows[tagged], trace.at(tagged)
+    if sift is None or not len(rows):
+        return [(rows, trace)]
+    wanted = sift(rows, trace)
+    return [] if wanted is None else [(rows[wanted], trace.at(wanted))]
 
 
 def _bytes_of(root: object) -> int:
