@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from tests.calls import S, column, create, filtered, get, numbers, ok, post, refused
+from tests.calls import S, column, create, filtered, get, numbers, ok, post, refused, table
 
 LINE = {"kind": "regression", "target": "y", "inputs": ["x"], "measurement_std": 0.5}
 
@@ -138,3 +138,20 @@ def test_a_line_through_a_curve_learns_the_same_noise_in_any_order(client):
         data = {"columns": {"x": x[order].tolist(), "y": y[order].tolist()}}
         found = filtered(client, {**LINE, "measurement_std": None}, data, rows=False)["learned"]
         assert found["measurement_std"]["y"] == pytest.approx((rss / 1998) ** 0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("centre", "reach", "degree"),
+    [(101325, 100, 3), (2020, 5, 4), (9e5, 1, 2), (300, 0.01, 2), (0.5, 1e-3, 4), (1e-4, 1e-6, 3)],
+)
+def test_powers_of_an_input_far_from_zero_keep_their_digits(client, centre, reach, degree):
+    rng = np.random.default_rng(0)
+    u, y = rng.uniform(-1, 1, 60), rng.normal(size=60)
+    model = {"kind": "regression", "target": "y", "inputs": ["x"], "degree": degree}
+    create(client, model | {"measurement_std": 1}, table(x=centre + reach * u, y=y))
+
+    (row,) = ok(client.post(f"{S}/predict", json={"x": centre + reach / 2}))["rows"]
+
+    weights = np.vander([0.5], degree + 1) @ np.linalg.pinv(np.vander(u, degree + 1))
+    assert row["y_expected"] == pytest.approx((weights @ y).item(), abs=1e-6)
+    assert row["y_curve_std"] == pytest.approx(np.linalg.norm(weights), rel=1e-6)

@@ -35,9 +35,6 @@ from estimators.fits.basis import Basis
 from estimators.fits.squares import finite
 
 _ROUNDING = 1e-12
-# An input that starts beyond this is counted from there. Nearer, a stray first value would make a
-# worse centre than zero.
-_FAR = 1e6
 _MOST_GAIN = 300  # as a power of two
 
 
@@ -65,11 +62,11 @@ def _terms(basis: Basis, observations: Floats) -> Floats:
 
 
 def centred_on(first: Floats, origin: Basis) -> Basis:
-    """With the inputs of a row of terms as the centre, where they are far from zero."""
+    """With the inputs of a row of terms as the centre, where their powers can be held."""
     centre = first[origin.plain - origin.width]
-    far = (abs(centre) > _FAR) & (abs(centre) < 2 ** (_MOST_GAIN / origin.degree))
+    held = abs(centre) < 2 ** (_MOST_GAIN / origin.degree)
     return origin._replace(
-        centre=np.where(far & (np.arange(len(far)) < origin.inputs), centre, 0.0)
+        centre=np.where(held & (np.arange(len(held)) < origin.inputs), centre, 0.0)
     )
 
 
