@@ -11,14 +11,16 @@ from pathlib import Path
 
 import apsw
 import pytest
+from fastapi.testclient import TestClient
 
+from service.app import create_app
 from service.errors import CannotStart
-from service.settings import place_of
+from service.settings import Settings, place_of
 from service.store import migrations, sqlite
 from service.store.destinations import Replacing
 from service.store.keys import keep_key, read_key
 from service.store.opening import open_at
-from tests.calls import LEVEL, S, create, get, ok, post, timed
+from tests.calls import LEVEL, S, create, filtered, get, ok, post, timed
 from tests.server import ESTIMAND, ROOT, estimand, failure
 from tests.stores import FORMATS, copy, execute, new_database, on_both_stores, on_postgres, restore
 from tests.test_store import VERSIONS, assert_whole
@@ -69,6 +71,20 @@ def test_each_format_goes_to_postgres_and_back_and_is_not_changed(serve, store, 
     assert contents(store, version) == contents(old, version)
     with serve() as client:
         assert_whole(client, version)
+
+
+def test_sessions_that_left_postgres_keep_their_later_readings(serve, store):
+    rows = timed([1, 5, 2, 8])
+    with new_database() as url:
+        with TestClient(create_app(Settings(store=url)), base_url="http://localhost") as client:
+            create(client, LEVEL, rows[0])
+        copy(url, store)
+    for row in rows[1:]:
+        with serve() as client:
+            state = post(client, row)["state"]
+    with serve() as client:
+        assert get(client, "measurements")["rows"] == rows
+        assert state == filtered(client, LEVEL, rows)["state"]
 
 
 def test_a_backup_keeps_the_format_of_its_store(tmp_path):

@@ -1,9 +1,11 @@
 """A fleet's history, forecast, crossing and metrics, against each session's own routes."""
 
+import asyncio
 import io
 import random
 import shutil
 import subprocess
+import threading
 import time
 from unittest.mock import Mock
 
@@ -13,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from service.errors import Invalid
 from service.fleets import gauges, tables, tending, walking
+from service.fleets.fleet import Fleet
 from service.schemas.models import parse_spec
 from service.sessions import timeline
 from tests.calls import CART, LEVEL, TREND, column, filtered, ok, post, refused
@@ -288,3 +291,23 @@ def test_metrics_have_class_probabilities(client, kind):
     fleet(client, MODELS[kind], [row | {"session": "a"} for row in rows])
     found = {key[-1]: p for key, p in scraped(client).items() if key[0] == "probability"}
     assert found == member(client, "a", "/state")["probabilities"]
+
+
+@pytest.mark.parametrize("path", ["state", "metrics", "history", "forecast", "crossing"])
+def test_work_stops_when_its_client_leaves(client, monkeypatch, path):
+    fleet(client, TREND, [{"session": key, "t": 1, "y": 1} for key in "ab"])
+    gone, sent, as_in = threading.Event(), [], Fleet.as_in
+
+    async def receive():
+        asyncio.get_running_loop().call_soon(gone.set)
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    monkeypatch.setattr(Fleet, "as_in", lambda *given: gone.wait(5) and as_in(*given))
+    query = b"state=y&above=9&horizon=9" * (path == "crossing")
+    scope = {"type": "http", "method": "GET", "path": f"{M}/{path}", "query_string": query}
+    scope |= {"headers": [], "state": client.app_state}
+    client.portal.call(client.app, scope, receive, send)
+    assert b"went away" in sent[-1]["body"]

@@ -372,3 +372,12 @@ def test_sessions_in_memory_stay_under_their_setting(serve):
         assert len(slots) < 10
         state = ok(client.get("/v1/sessions/3/state"))
         assert state == filtered(client, LEARNING, noisy(20, 3))["state"]
+
+
+def test_a_late_row_is_no_repeat_of_another_sessions(client):
+    model = LEVEL | {"channels": ["y", "z"]}
+    old = [{"session": "a", "t": t, "y": 0} for t in range(10)]
+    late = [row | {"session": "b", "z": 1} for row in old]
+    fleet(client, model, [*old, {"session": "b", "t": 99, "y": 0}])
+    answer = post(client, old + late, M)
+    assert (answer["duplicates"], answer["late"]) == (10, 10)

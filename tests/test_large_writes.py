@@ -2,17 +2,21 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
+import numpy as np
 import pytest
 
 from service.errors import Unavailable
+from service.readings import Readings
 from service.sessions import parking
 from service.store import sqlite
 from service.store.base import Writer
-from service.store.records import Draft, Parked, Session, Write
-from tests.calls import TREND, S, create, eventually, filtered, get, ok, post, refused, timed
+from service.store.records import Draft, Parked, Session, StoredBlock, Write
+from tests.calls import LEVEL, TREND, S, create, eventually, filtered, get, ok, post, refused, timed
 from tests.stores import copy, execute
-from tests.test_fleets import M, agrees, fleet, states
+from tests.test_fleets import M, agrees, fleet, member, states
 
 ROWS = timed([t % 7 for t in range(60)])
 PARKED = "SELECT count(*) FROM blocks WHERE session < 0"
@@ -63,6 +67,15 @@ def test_pieces_of_a_failed_upload_are_cleared(serve, store, commits, monkeypatc
         assert post(client, ROWS)["accepted"] == 59
 
 
+def test_pieces_stay_with_a_write_whose_request_was_given_up(store):
+    """At a stop, the write and the clearing of its pieces can share a commit."""
+    session, rows = Session(1, 1, "s", "{}"), Readings(np.arange(3), ("y",), np.ones((3, 1)))
+    with closing(sqlite.SqliteStore(store, "")) as opened:
+        opened.writer.write([Parked(-5, (StoredBlock.of(rows),))])
+        opened.writer.write([Write(session, None, parked=-5), Parked(-5, ())])
+    assert execute(store, "SELECT session, first, last FROM blocks") == [(1, 0, 2)]
+
+
 @pytest.fixture
 def drafting(monkeypatch):
     """A list of functions to call before each commit that has drafts, with their steps."""
@@ -97,7 +110,7 @@ def test_new_sessions_appear_only_with_the_last_commit(serve, store, tmp_path, d
         seen.append(shown(client))
         if "publish" in steps:
             assert execute(store, "SELECT count(*) FROM sessions") == [(7,)]
-            copy(store, tmp_path / "crashed.db", live=True)
+            assert copy(store, tmp_path / "crashed.db", live=True)["sessions"] == 1
 
     with serve() as client:
         fleet(client, TREND, ROWS[0] | {"session": "d"})
@@ -114,6 +127,31 @@ def test_new_sessions_appear_only_with_the_last_commit(serve, store, tmp_path, d
         assert shown(client) == before
         assert execute(store, "SELECT count(*) FROM blocks") == [(1,)]
         assert post(client, CROWD, M)["created"] == 6
+
+
+def test_requests_that_name_a_draft_wait_for_its_upload(client, drafting):
+    def ask(_):
+        drafting.clear()
+        asked.extend(threads.submit(call) for call in calls)
+        eventually(lambda: len(client.app_state["sessions"].claims) == 1 + len(calls))
+
+    calls = [
+        lambda: client.put("/v1/sessions/m:a", json=TREND),
+        lambda: client.post("/v1/sessions/m:b/measurements", json=ROWS[:5]),
+        lambda: client.delete("/v1/sessions/m:c"),
+        lambda: client.post(f"{M}/measurements", json=[ROWS[1] | {"session": "d"}]),
+        lambda: client.put(M, json=LEVEL, params={"replace": True}),
+    ]
+    fleet(client, TREND)
+    drafting.append(ask)
+    with ThreadPoolExecutor(len(calls)) as threads:
+        asked = []
+        assert post(client, CROWD, M)["created"] == 7
+        assert [own.result().status_code for own in asked] == [409, 200, 204, 200, 200]
+    assert [row["session"][-1] for row in states(client)] == list("abdefg")
+    assert member(client, "g")["model"]["kind"] == "level"
+    assert agrees(client, "b", ROWS[:5])
+    assert all(agrees(client, value, ROWS[1:4]) for value in "adg")
 
 
 def test_drafts_of_a_failed_upload_free_their_names(serve, store, drafting):

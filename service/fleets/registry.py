@@ -181,15 +181,20 @@ class Fleets:
     async def states(
         self,
         fleet: Fleet,
+        budget: Budget,
         after: str = "",
         limit: int | None = None,
         only: Sequence[str] | None = None,
     ) -> States:
         """Of the sessions after a name, or `only` of those among them with these names."""
-        sessions, budget = self._sessions, Budget(self._sessions.settings)
-        among, replays = Among(fleet.stored.id, after, only), False
-        reading = partial(read_states, fleet, among, limit, sessions.loader)
-        while (found := await sessions.consult(partial(reading, replays))).behind:
+        sessions, among, replays = self._sessions, Among(fleet.stored.id, after, only), False
+
+        def reading(view: View, afresh: Budget) -> States:
+            # Catching up may have taken nearly all the time.
+            left = afresh if replays else budget
+            return read_states(fleet, among, limit, sessions.loader, replays, view, left)
+
+        while (found := await sessions.consult(reading)).behind:
             try:
                 await self._tending.catch_up(found.behind, budget)
             except Unavailable:

@@ -1,8 +1,11 @@
 """Finding, many at a time, the sessions that have all their rows already. They need no filter."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from estimators.arrays import Flags, Ints
+from service.errors import Invalid
 from service.fleets.crowd import Members
 from service.fleets.fleet import Batch
 from service.readings import Readings, join
@@ -31,11 +34,11 @@ def retried(batch: Batch, members: Members, view: View, budget: Budget) -> Flags
         own = suspects[start : start + _SESSIONS]
         spans = np.column_stack((fixed[own, ID], first[own], last[own])).tolist()
         stored, posted = _stored(spans, view), batch.only(members.places[own])
-        fresh = unseen(
-            _owned(posted.rows, np.diff(posted.bounds)),
-            _owned(join(stored), np.array(list(map(len, stored)))),
-            batch.fleet.engine.layout,
-        )
+        fresh = _owned(posted.rows, np.diff(posted.bounds))
+        # Only one session's rows can be grounds for a refusal, so that is the timeline's to give.
+        with suppress(Invalid):
+            rivals = _owned(join(stored), np.array(list(map(len, stored))))
+            fresh = unseen(fresh, rivals, batch.fleet.engine.layout)
         found[own[fresh.values[:, -1].astype(np.int64)]] = False
     return found
 

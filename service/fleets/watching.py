@@ -143,9 +143,10 @@ class _FleetWatch(Watch):
         self._rested_at, self._poll_at = now + rest, now + max(rest, POLL)
 
     async def _read(self, only: list[str] | None) -> None:
-        found = await self._fleets.states(self._fleet, only=only)
+        settings = self._sessions.settings
+        found = await self._fleets.states(self._fleet, Budget(settings), only=only)
         if only is not None and found.fleet is not self._fleet:
-            found, only = await self._fleets.states(found.fleet), None
+            found, only = await self._fleets.states(found.fleet, Budget(settings)), None
         if self._board is None:
             self._board = Board.of(found)
         else:

@@ -17,6 +17,7 @@ from service.fleets.names import meant_names
 from service.fleets.tables import Crossings, Forecasts, Histories, Table
 from service.fleets.walking import Asked
 from service.routes import metrics
+from service.routes.attending import attended
 from service.routes.bodies import header, sessions_of
 from service.routes.reference import answers
 from service.routes.replies import Name, fleets_of, next_url, table_reply, wanted_media
@@ -28,7 +29,6 @@ from service.schemas.fleets import (
     FleetQuery,
     MembersQuery,
 )
-from service.sessions.budget import Budget
 from service.store.view import Among
 from service.tables.formats import JSON
 
@@ -46,7 +46,9 @@ async def get_fleet_state(
     """A row for each session, by name: `session`, `t`, `age`, `<state>` and `<state>_std`."""
     fleets, media = fleets_of(request), wanted_media(request, query)
     limit, only = query.limit if media == JSON else None, meant_names(name, query.session)
-    states = await fleets.states(await fleets.named(name), query.after, limit and limit + 1, only)
+    fleet = await fleets.named(name)
+    with attended(request) as budget:
+        states = await fleets.states(fleet, budget, query.after, limit and limit + 1, only)
     following = None
     if limit and len(states.names) > limit:
         states = states.at(np.arange(limit))
@@ -60,14 +62,12 @@ async def _walked(
 ) -> Response:
     sessions, fleets, media = sessions_of(request), fleets_of(request), wanted_media(request, query)
     fleet = await fleets.named(name)
-    asked = Asked(
-        Among(fleet.stored.id, query.after, meant_names(name, query.session)),
-        query.limit if media == JSON else None,
-        time.time_ns(),
-        sessions.loader,
-        Budget(sessions.settings, advice=_ADVICE),
-    )
-    table = await fleets.walk(fleet, partial(start, asked))
+    among = Among(fleet.stored.id, query.after, meant_names(name, query.session))
+    limit = query.limit if media == JSON else None
+    with attended(request) as budget:
+        budget.advise(_ADVICE)
+        asked = Asked(among, limit, time.time_ns(), sessions.loader, budget)
+        table = await fleets.walk(fleet, partial(start, asked))
     following = table.after and next_url(request, table.onward())
     frame = await sessions.compute(table.frame)
     return await table_reply(request, frame, media, {"next": following}, table.times)
@@ -120,8 +120,9 @@ async def get_fleet_metrics(
     request: Request, name: Name, query: Annotated[MembersQuery, Query()]
 ) -> Response:
     """Each session's estimate, its std, any probabilities and its age, as Prometheus gauges."""
-    fleets = fleets_of(request)
-    states = await fleets.states(await fleets.named(name), only=meant_names(name, query.session))
+    fleets, only = fleets_of(request), meant_names(name, query.session)
+    with attended(request) as budget:
+        states = await fleets.states(await fleets.named(name), budget, only=only)
     pieces, headers = gauges(states, time.time_ns()), {"Vary": "Accept-Encoding"}
     if _TAKES_GZIP.search(header(request, b"accept-encoding")):
         pieces, headers["Content-Encoding"] = _gzipped(pieces), "gzip"

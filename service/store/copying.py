@@ -56,6 +56,10 @@ def copy_store(
                         progress(done / sum(counts.values()))
             if done != sum(counts.values()):
                 raise CannotStart("The source is damaged: its tables and their indexes disagree.")
+            if counts.get("drafts"):
+                # Those of an upload under way are cleared when the copy is opened.
+                query = f"SELECT count(*) FROM {source.link.sessions}"
+                counts["sessions"] = source.link.rows(query)[0][0]
             source.confirm()
     except apsw.Error as error:
         raise CannotStart(f"Nothing was copied: {error}.") from None

@@ -181,7 +181,8 @@ class SqliteStore(Store):
         writer.pragma("cache_size", -32 * 1024)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        drop_loose(link)
+        with writer:
+            drop_loose(link)
         # From here on, only giving room back ever waits, and for a reader.
         writer.set_busy_timeout(_IMPATIENT)
 

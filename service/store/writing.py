@@ -67,7 +67,7 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
         elif isinstance(write, Draft):
             _draft(link, write)
         elif isinstance(write, Parked):
-            _park(link, write)
+            _each(link, _PUT_BLOCKS, "iiitbt", [(write.place, *own) for own in write.blocks])
         elif isinstance(write, ModelWrite):
             _model(link, write)
         elif isinstance(write, FleetReceipt):
@@ -76,6 +76,9 @@ def apply(link: Link, writes: Sequence[AnyWrite], code: str) -> None:
             _fit(link, write)
     _drops(link, own)
     _logs(link, own, code)
+    # Only now, since a request that was given up may have its own write in this commit.
+    if unwanted := [(w.place,) for w in others if isinstance(w, Parked) and not w.blocks]:
+        _each(link, _DROP_ALL.format(table="blocks", key="session"), "i", unwanted)
     if receipts:
         # A few for each new one, so that no commit has a whole day's to clear.
         expired = "SELECT session, key FROM receipts WHERE expires <= ?1 ORDER BY expires LIMIT ?2"
@@ -126,11 +129,9 @@ def _updating(names: tuple[str, ...], keeps_due: bool) -> tuple[str, str]:
 def _update(link: Link, expected: Sequence[int], columns: Columns, appends: bool) -> None:
     """Each column that is named costs time, and most of all one that has an index."""
     kept = _KEPT_BY_APPENDS if appends else _KEPT
-    given = {
-        name: own
-        for name, own in columns.items()
-        if name not in kept and not (appends and own[0] is None and own.count(None) == len(own))
-    }
+    given = {name: own for name, own in columns.items() if name not in kept}
+    if appends and not any(given["due"]):
+        del given["due"]
     changed = link.many(
         *_updating(tuple(given), appends), [columns["id"], expected, *given.values()]
     )
@@ -224,12 +225,6 @@ def _draft(link: Link, write: Draft) -> None:
 def _drop_draft(link: Link, first: int, last: int) -> None:
     for table, key in (("blocks", "session"), ("sessions", "id"), ("drafts", "first")):
         link.run(f"DELETE FROM {table} WHERE {key} BETWEEN ?1 AND ?2", first, last)
-
-
-def _park(link: Link, write: Parked) -> None:
-    _each(link, _PUT_BLOCKS, "iiitbt", [(write.place, *block) for block in write.blocks])
-    if not write.blocks:
-        link.run("DELETE FROM blocks WHERE session = ?1", write.place)
 
 
 def _model(link: Link, write: ModelWrite) -> None:
