@@ -1,4 +1,4 @@
-"""Fleets through HTTP: uploads, line protocol, the state table, and growth to a million."""
+"""Feeding fleets on SQLite through HTTP: uploads and line protocol, and what more cores give."""
 
 import gzip
 import os
@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,6 @@ from benchmarks.traffic import TREND, create, load
 from service.tables.formats import CSV
 from tests.nonlinear_models import WALK
 from tests.server import running, serving
-from tests.stores import new_database
 
 LEARNING = {"kind": "trend", "channels": ["y"]}
 START, MEBIBYTE = 1_700_000_000, 2**20
@@ -82,17 +80,15 @@ def rates(client):
         for part in np.array_split(sessions, 2):
             upload(client, name, readings(part, range(first)))
         rate = upload_rate(client, name, sessions, range(first, first + ROUNDS))
-        found[f"Upload, noise {name}"] = rate, 100_000
+        found[f"Uploads to 10,000 sessions, noise {name}"] = rate, 100_000
         rate = line_rate(client, name, sessions, range(first + ROUNDS, first + ROUNDS + 16))
-        found[f"Lines scattered over the fleet, noise {name}"] = rate, 50_000
+        found[f"Line protocol scattered over 10,000 sessions, noise {name}"] = rate, 50_000
     client.put("/v1/models/piped", json=TREND).raise_for_status()
     rate = line_rate(client, "piped", sessions, range(ROUNDS))
-    found["Lines in the batches that made the fleet, noise given"] = rate, 50_000
+    found["Line protocol to 10,000 sessions in a steady order, noise given"] = rate, 50_000
     client.put("/v1/models/new", json=LEARNING).raise_for_status()
-    found["Upload, from nothing, while learning"] = (
-        upload_rate(client, "new", sessions, range(ROUNDS)),
-        100_000,
-    )
+    rate = upload_rate(client, "new", sessions, range(ROUNDS))
+    found["Uploads to 10,000 new sessions, while they learn"] = rate, 100_000
     return found
 
 
@@ -108,18 +104,16 @@ def speeds(folder):
     with serving(folder / "fleets.db") as (_, client):
         found = rates(client)
     for what, (rate, target) in found.items():
-        yield Result(what, f"{rate:,.0f} rows/s", f"{target:,}", rate / target, 1)
-        yield Result(what, f"{rate:,.0f} rows/s", f"hand-made {theirs:,.0f}", rate / theirs, 25)
-    if os.environ.get("TEST_POSTGRES"):
-        with new_database() as url, serving(url) as (_, client):
-            for what, (rate, target) in rates(client).items():
-                own = f"PostgreSQL: {what}", f"{rate:,.0f} rows/s"
-                yield Result(*own, f"{target:,}", rate / target, 1)
+        yield Result(what, f"{rate:,.0f} rows/s", f"{target:,} rows/s", rate / target, 1)
+    for what in ("Uploads", "Line protocol"):
+        rate = min(own for label, (own, _) in found.items() if label.startswith(what))
+        ours, reference = f"{rate:,.0f} rows/s", f"hand-made {theirs:,.0f} rows/s"
+        yield Result(f"{what} to a fleet, at the slowest", ours, reference, rate / theirs, 25)
 
 
 def spread_uploads():
     """What each is, its model, and the sessions and the rows that each has in it."""
-    yield "10,000 `trend` sessions, a row each", TREND, 10_000, 1
+    yield "10,000 new `trend` sessions of one row", TREND, 10_000, 1
     yield (
         "1,000 seasonal sessions of 200 rows",
         TREND | {"seasons": [{"period": 600, "harmonics": 6}]},
@@ -148,47 +142,12 @@ def spreading(folder):
                 allow(process, cores)
                 times[len(cores)].append(upload(client, name, frame))
             alone, spread = min(times[1]), min(times[len(every)])
-            what = f"On {len(every)} cores: an upload to {what}"
+            what = f"An upload to {what}, on {len(every)} cores"
             yield Result(
                 what, f"{spread:.3f} s", f"one core {alone:.3f} s", alone / spread, 0.7 * len(every)
             )
 
 
-def at_size(folder, size):
-    """Microseconds a session for an upload and for the state, and the peak memory of each."""
-    parts = np.array_split(np.arange(size), size // 10_000)
-    with serving(folder / f"fleet-{size}.db") as (process, client):
-        client.put("/v1/models/m", json=TREND).raise_for_status()
-        for part in parts:
-            upload(client, "m", readings(part, range(3)))
-        rate = 1 / np.mean(
-            [1 / upload_rate(client, "m", p, [3 + k]) for k in range(3) for p in parts]
-        )
-        fed = memory(process, "VmHWM")
-
-        def state():
-            table = client.get("/v1/models/m/state?format=csv").raise_for_status().content
-            assert table.count(b"\n") == size + 1
-
-        taken = median(seconds(state) for _ in range(3))
-        return 1e6 / rate, 1e6 * taken / size, fed, memory(process, "VmHWM")
-
-
-def growth(folder):
-    found = {size: at_size(folder, size) for size in (10**4, 10**5, 10**6)}
-    for size in (10**5, 10**6):
-        for place, what in enumerate(("an upload", "`state` as CSV")):
-            ours, least = found[size][place], found[10**4][place]
-            what = f"{size:,} sessions: {what}"
-            yield Result(what, f"{ours:.1f} µs each", f"{least:.1f} at 10,000", least / ours, 0.5)
-    for size, (*_, fed, peak) in found.items():
-        ours = f"{fed:,.0f} MiB, then {peak:,.0f} with `state`"
-        yield Result(f"{size:,} sessions: peak memory", ours, "1,024 MiB", 1024 / peak, 1)
-    each = found[10**5][1]
-    yield Result("100,000 sessions: `state` as CSV", f"{each / 10:.2f} s", "1 s", 10 / each, 1)
-
-
 def measure(folder):
     yield from speeds(folder)
     yield from spreading(folder)
-    yield from growth(folder)

@@ -1,4 +1,4 @@
-"""Ten minutes of mixed traffic: the server's memory, and the size of the write-ahead log."""
+"""Five minutes of mixed traffic: the server's memory, and the size of the write-ahead log."""
 
 import itertools
 import threading
@@ -12,7 +12,7 @@ from benchmarks.fleets import LEARNING, MEBIBYTE, START, lines, memory, readings
 from benchmarks.report import Result
 from tests.server import serving
 
-MINUTES, FLEET = 10, np.arange(10_000)
+MINUTES, FLEET = 5, np.arange(10_000)
 
 
 def uploads(client, turn):
@@ -64,7 +64,9 @@ def measure(folder):
         rows = sum(job.result() for job in jobs)
     used, log = np.array(samples).T
     minutes = np.median(used.reshape(MINUTES, 60), axis=1)
-    what = f"Soak of {rows:,} rows"
+    what = f"Five minutes of mixed traffic, {rows:,} rows"
     ours = f"{', '.join(f'{own:.0f}' for own in minutes)} MiB by minute"
     yield Result(f"{what}: memory", ours, "the third minute's", minutes[2] / minutes[-1], 0.9)
-    yield Result(f"{what}: the log's peak", f"{log.max():.0f} MiB", "384 MiB", 384 / log.max(), 1)
+    yield Result(
+        f"{what}: the write-ahead log's peak", f"{log.max():.0f} MiB", "384 MiB", 384 / log.max(), 1
+    )

@@ -35,29 +35,37 @@ def with_data(spec, table):
     return f'{json.dumps(spec)[:-1]}, "data": {table}}}'.encode()
 
 
+def tables(frame):
+    yield "JSON rows", JSON, frame.write_json().encode()
+    yield "JSON columns", JSON, columns(frame).encode()
+    yield "NDJSON", NDJSON, frame.write_ndjson().encode()
+    text = frame.write_csv().encode()
+    yield "CSV", CSV, text
+    yield "gzipped CSV", CSV, gzip.compress(text, 1)
+    gaps = frame.with_columns(y=pl.when(pl.col("y") > 20).then("y"))
+    quoted = gaps.write_csv(null_value="unavailable", quote_style="always").replace(",", ", ")
+    yield "padded CSV with gaps", CSV, quoted.encode()
+    dated = frame.with_columns(pl.from_epoch(pl.col("t").cast(int)).dt.to_string("%d.%m.%Y %T"))
+    yield "German CSV", CSV, dated.write_csv(separator=";", decimal_comma=True).encode()
+    yield "CSV with ids", CSV, frame.with_row_index("reading_id").write_csv().encode()
+    yield "Arrow", ARROW, arrow(frame)
+    yield "Parquet", PARQUET, parquet(frame)
+
+
 def loads():
     """What it is, then its path, media type and body."""
     frame = readings(0, ROWS, uneven=True)
     fit = {"kind": "linear", "target": "y", "inputs": ["t"], "degree": 8}
-    yield "a fit of JSON", "/v1/fits", JSON, with_data(fit, columns(frame))
-    rows = frame.write_json()
-    yield "`/v1/filter` of JSON", "/v1/filter?rows=false", JSON, with_data(TREND, rows)
-    yield "JSON rows", UPLOAD, JSON, rows.encode()
-    yield "JSON columns", UPLOAD, JSON, columns(frame).encode()
-    yield "NDJSON", UPLOAD, NDJSON, frame.write_ndjson().encode()
-    text = frame.write_csv().encode()
-    yield "CSV", UPLOAD, CSV, text
-    yield "gzipped CSV", UPLOAD, CSV, gzip.compress(text, 1)
-    gaps = frame.with_columns(y=pl.when(pl.col("y") > 20).then("y"))
-    quoted = gaps.write_csv(null_value="unavailable", quote_style="always").replace(",", ", ")
-    yield "padded CSV with gaps", UPLOAD, CSV, quoted.encode()
-    dated = frame.with_columns(pl.from_epoch(pl.col("t").cast(int)).dt.to_string("%d.%m.%Y %T"))
-    yield "German CSV", UPLOAD, CSV, dated.write_csv(separator=";", decimal_comma=True).encode()
-    yield "CSV with ids", UPLOAD, CSV, frame.with_row_index("reading_id").write_csv().encode()
-    yield "Arrow", UPLOAD, ARROW, arrow(frame)
-    yield "Parquet", UPLOAD, PARQUET, parquet(frame)
+    yield "a fit of 3,000,000 JSON rows", "/v1/fits", JSON, with_data(fit, columns(frame))
+    rows = with_data(TREND, frame.write_json())
+    yield "`/v1/filter` of 3,000,000 JSON rows", "/v1/filter?rows=false", JSON, rows
+    for form, *table in tables(frame):
+        yield f"an upload of 3,000,000 rows as {form}", UPLOAD, *table
     devices = frame.head(FLEET_ROWS).with_columns(session=pl.row_index() % DEVICES)
-    for what in ("a fleet's CSV", "its retry"):
+    for what in (
+        "an upload of 1,000,000 rows to 100,000 new sessions",
+        "a retry of 1,000,000 rows to 100,000 sessions",
+    ):
         yield what, "/v1/models/m{}/measurements", CSV, devices.write_csv().encode()
 
 
@@ -107,7 +115,7 @@ def measure(folder):
                 rounds += 1
             p99, worst = np.percentile(waits, [99, 100]) * 1e3
             yield Result(
-                f"p99 of POSTs during {what}, of {len(waits) / RATE / rounds:.1f} s",
+                f"p99 of single posts during {what} ({len(waits) / RATE / rounds:.1f} s)",
                 f"{p99:.0f} ms, at worst {worst:.0f}",
                 f"{TARGET_MS} ms",
                 TARGET_MS / p99,
