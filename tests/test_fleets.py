@@ -375,7 +375,7 @@ def test_sessions_in_memory_stay_under_their_setting(serve):
 
 
 def test_a_late_row_is_no_repeat_of_another_sessions(client):
-    model = LEVEL | {"channels": ["y", "z"]}
+    model = {"kind": "level", "channels": ["y", "z"], "measurement_std": 1, "process_std": 1}
     old = [{"session": "a", "t": t, "y": 0} for t in range(10)]
     late = [row | {"session": "b", "z": 1} for row in old]
     fleet(client, model, [*old, {"session": "b", "t": 99, "y": 0}])

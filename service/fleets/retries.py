@@ -1,6 +1,7 @@
 """Finding, many at a time, the sessions that have all their rows already. They need no filter."""
 
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from service.sessions.budget import Budget
 from service.sessions.duplicates import unseen
 from service.sessions.heads import FOLDED, ID, TIME
 from service.store.view import View
+from service.tables.pacing import in_turns
 
 _SESSIONS = 256  # whose blocks are in memory at once
 # No model can read this column, since a name has no space at its ends.
@@ -32,29 +34,30 @@ def retried(batch: Batch, members: Members, view: View, budget: Budget) -> Flags
     for start in range(0, len(suspects), _SESSIONS):
         budget.afford()
         own = suspects[start : start + _SESSIONS]
-        spans = np.column_stack((fixed[own, ID], first[own], last[own])).tolist()
-        stored, posted = _stored(spans, view), batch.only(members.places[own])
-        fresh = _owned(posted.rows, np.diff(posted.bounds))
+        posted = batch.only(members.places[own])
+        fresh = _owned(posted.rows, np.repeat(np.arange(len(own)), np.diff(posted.bounds)))
+        stored = _stored(fixed[own, ID].tolist(), first[own], last[own], view)
         # Only one session's rows can be grounds for a refusal, so that is the timeline's to give.
         with suppress(Invalid):
-            rivals = _owned(join(stored), np.array(list(map(len, stored))))
-            fresh = unseen(fresh, rivals, batch.fleet.engine.layout)
+            fresh = unseen(fresh, stored, batch.fleet.engine.layout)
         found[own[fresh.values[:, -1].astype(np.int64)]] = False
     return found
 
 
-def _stored(spans: list[list[int]], view: View) -> list[Readings]:
-    """For each session and its span of time."""
-    early = view.blocks_at([(key, first) for key, first, _ in spans])
-    late = view.blocks_at([(k, end) for k, _, end in spans if k in early and early[k].last < end])
-    found = []
-    for key, first, last in spans:
-        blocks = dict.fromkeys(filter(None, (early.get(key), late.get(key))))
-        found.append(join([own.readings() for own in blocks]).between(first, last))
-    return found
+def _stored(ids: list[int], first: Ints, last: Ints, view: View) -> Readings:
+    """Of each session, in its span of time."""
+    early = view.blocks_at(list(zip(ids, first.tolist(), strict=True)))
+    ends = zip(ids, last.tolist(), strict=True)
+    late = view.blocks_at([(k, end) for k, end in ends if k in early and early[k].last < end])
+    blocks = [*early.items(), *((k, own) for k, own in late.items() if own != early[k])]
+    pieces, places = [own.readings() for _, own in in_turns(blocks, 32)], dict(zip(ids, count()))
+    rows = join(pieces)
+    owners = np.array([places[k] for k, _ in blocks], np.int64).repeat(list(map(len, pieces)))
+    within = (rows.times >= first[owners]) & (rows.times <= last[owners])
+    return _owned(rows[within], owners[within])
 
 
-def _owned(rows: Readings, sizes: Ints) -> Readings:
+def _owned(rows: Readings, owners: Ints) -> Readings:
     """Sessions' rows in order of time, with a column that tells one's from another's."""
-    values = np.column_stack((rows.values, np.repeat(np.arange(len(sizes), dtype=float), sizes)))
+    values = np.column_stack((rows.values, owners))
     return Readings(rows.times, (*rows.names, _OWNER), values, rows.ids).by_time()

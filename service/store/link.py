@@ -13,6 +13,7 @@ class Link(ABC):
     each: ClassVar[str]  # the `key`, from zero, and the text `value` of each item of JSON list ?1
     kind: ClassVar[str]  # of the JSON in column {}
     sessions: ClassVar[str]  # the table, without any drafts
+    update: ClassVar[str]  # the verb. After a failure, the whole transaction is rolled back.
     unlocked: ClassVar[str]  # ends a query that passes over rows which others are changing
 
     @property

@@ -67,7 +67,7 @@ def _pieces(types: str, columns: Sequence[Sequence[Any]]) -> Iterator[slice]:
 
 class PostgresLink(Link):
     begin_reading, begin_writing = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "BEGIN"
-    blob, unlocked = "BYTEA", "FOR UPDATE SKIP LOCKED"
+    blob, update, unlocked = "BYTEA", "UPDATE", "FOR UPDATE SKIP LOCKED"
     each = (
         f"SELECT place - 1 AS key, value FROM json_array_elements_text({_JSON.format('?1')}) "
         "WITH ORDINALITY AS item (value, place)"

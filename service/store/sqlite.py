@@ -36,6 +36,8 @@ class SqliteLink(Link):
     begin_reading, begin_writing = "BEGIN", "BEGIN IMMEDIATE"
     blob, each = "BLOB", "SELECT key, value FROM json_each(?1)"
     kind, unlocked = "{} ->> 'kind'", ""
+    # Otherwise it would copy each page that it changes, to be able to undo this one statement.
+    update = "UPDATE OR FAIL"
     sessions = (
         "(SELECT * FROM sessions WHERE NOT EXISTS (SELECT 1 FROM drafts) OR id > coalesce("
         "(SELECT last FROM drafts WHERE first <= id ORDER BY first DESC LIMIT 1), -1)) AS sessions"

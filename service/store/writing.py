@@ -24,6 +24,8 @@ Columns = dict[str, Sequence[Any]]
 _COLUMNS = dict(zip((*Session._fields, "lesson", "head"), "iittiiittiiiiib", strict=True))
 _KEPT = ("id", "name")
 _KEPT_BY_APPENDS = (*_KEPT, "model", "folded", "fleet", "followed")
+# An append may fill these, but never empties them.
+_FILLED = ("stamped", "learned", "schedule", "due")
 _PUT_BLOCKS = (
     "INSERT INTO blocks {} ON CONFLICT (session, first) DO UPDATE SET last = excluded.last, "
     "names = excluded.names, data = excluded.data, ids = excluded.ids"
@@ -115,33 +117,28 @@ def _insert(link: Link, columns: Columns) -> None:
 
 
 @cache
-def _updating(names: tuple[str, ...], keeps_due: bool) -> tuple[str, str]:
+def _updating(verb: str, names: tuple[str, ...], appends: bool) -> tuple[str, str]:
     given = {name: f"column{place}" for place, name in enumerate(names, 3)}
-    if keeps_due and "due" in given:
+    if appends and "due" in given:
         given["due"] = f"coalesce(due, {given['due']})"
     changes = ", ".join(map(" = ".join, given.items()))
     statement = (
-        f"UPDATE sessions SET {changes} FROM ({{}}) AS v WHERE id = column1 AND version = column2"
+        f"{verb} sessions SET {changes} FROM ({{}}) AS v WHERE id = column1 AND version = column2"
     )
     return statement, "ii" + "".join(map(_COLUMNS.__getitem__, names))
 
 
 def _update(link: Link, expected: Sequence[int], columns: Columns, appends: bool) -> None:
     """Each column that is named costs time, and most of all one that has an index."""
-    kept = _KEPT_BY_APPENDS if appends else _KEPT
-    given = {name: own for name, own in columns.items() if name not in kept}
-    if appends and not any(given["due"]):
-        del given["due"]
-    changed = link.many(
-        *_updating(tuple(given), appends), [columns["id"], expected, *given.values()]
-    )
-    _check(changed, len(expected))
+    kept = (*_KEPT_BY_APPENDS, *(n for n in _FILLED if not any(columns.get(n, ()))))
+    given = {name: own for name, own in columns.items() if name not in (kept if appends else _KEPT)}
+    statement = _updating(link.update, tuple(given), appends)
+    _check(link.many(*statement, [columns["id"], expected, *given.values()]), len(expected))
 
 
 def _columns(writes: Sequence[Write]) -> Columns:
-    columns: Columns = dict(
-        zip(_COLUMNS, zip(*[w.session for w in writes], strict=True), strict=False)
-    )
+    sessions = zip(*[write.session for write in writes], strict=True)
+    columns: Columns = dict(zip(Session._fields, sessions, strict=True))
     columns["dates"] = [None if own is None else +own for own in columns["dates"]]
     columns["head"] = [write.head for write in writes]
     columns["lesson"] = [+write.lesson for write in writes]
@@ -149,13 +146,21 @@ def _columns(writes: Sequence[Write]) -> Columns:
 
 
 def _sessions(link: Link, writes: Sequence[Write]) -> None:
-    if new := [write for write in writes if write.expected is None]:
+    new, last, expected, appends = [], dict[int, Write](), dict[int, int](), True
+    for write in writes:
+        if write.expected is None:
+            new.append(write)
+        else:
+            # Of several that build on one another, the first knows the stored version.
+            expected.setdefault(key := write.session.id, write.expected)
+            last[key], appends = write, appends and write.appends
+    if new:
         _insert(link, _columns(new))
-    if last := {write.session.id: write for write in writes if write.expected is not None}:
-        # Of several that build on one another, the first knows the stored version.
-        first = {w.session.id: w.expected for w in reversed(writes) if w.expected is not None}
-        appends = all(write.appends for write in writes if write.expected is not None)
-        _update(link, [first[key] for key in last], _columns(list(last.values())), appends)
+    if last:
+        columns = _columns(list(last.values()))
+        if appends and not any(columns["fleet"]):
+            del columns["lesson"]
+        _update(link, list(expected.values()), columns, appends)
 
 
 def _drops(link: Link, writes: Sequence[Write]) -> None:
@@ -205,6 +210,9 @@ def _crowd(link: Link, write: CrowdWrite, code: str) -> None:
         _insert(link, created | {name: [value] * new for name, value in alike.items()})
     if new < count:
         expected = [version - 1 for version in write.versions[new:]]
+        if not any(write.lessons):
+            # A crowd only ever sets it.
+            del columns["lesson"]
         _update(link, expected, {name: own[new:] for name, own in columns.items()}, True)
     extend = _EXTEND_BLOCKS.format(width=write.width + 1, blob=link.blob)
     names_each = [write.names] * count
