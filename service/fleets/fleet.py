@@ -1,11 +1,11 @@
 """A stored model, built; and rows for its sessions."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import orjson
-import polars as pl
 
 from estimators.arrays import Ints
 from estimators.filters import crowds
@@ -53,11 +53,27 @@ class Fleet:
         return heads.head_of(new.snapshot, self._code)
 
 
+def check_sessions(count: int, settings: Settings) -> None:
+    if (cells := count * _CELLS_A_SESSION) > settings.max_cells:
+        raise TooLarge(
+            f"The rows name {count:,} sessions, which count as {cells:,} cells, "
+            f"{settings.beyond('max_cells')}. Send fewer sessions at a time."
+        )
+
+
+class Groups(NamedTuple):
+    """Sessions by name, how many rows each has, and the places of those, one's after another's."""
+
+    names: Iterable[str]
+    sizes: Ints
+    places: Ints
+
+
 class Delivery(NamedTuple):
-    """Rows in any order, and the name of each one's session."""
+    """Rows in any order, and their sessions."""
 
     fleet: Fleet
-    names: pl.Series
+    groups: Groups
     readings: Readings
     timed: bool
     dates: bool
@@ -72,29 +88,19 @@ class Batch(NamedTuple):
     bounds: Ints
     timed: bool
     dates: bool
-    claim: frozenset[str] = frozenset()  # the names of the whole delivery
+    claim: frozenset[str] = frozenset()  # the names of the whole request
 
     @staticmethod
     def of(delivery: Delivery, settings: Settings) -> Batch:
-        fleet, names, rows, timed, dates = delivery
-        if not len(rows):
-            return Batch(fleet, [], rows, np.zeros(1, np.int64), timed, dates)
-        groups = names.to_frame("name").with_row_index().group_by("name").agg("index").sort("name")
-        sizes = groups["index"].list.len().to_numpy().astype(np.int64)
-        bounds = np.append(0, np.cumsum(sizes))
-        if (cells := (len(bounds) - 1) * _CELLS_A_SESSION) > settings.max_cells:
-            raise TooLarge(
-                f"The rows name {len(bounds) - 1:,} sessions, which count as {cells:,} cells, "
-                f"{settings.beyond('max_cells')}. Send fewer sessions at a time."
-            )
-        rows = rows[groups["index"].explode().to_numpy().astype(np.int64)]
+        fleet, (distinct, sizes, places), rows, timed, dates = delivery
+        check_sessions(len(sizes), settings)
+        names, rows, bounds = list(distinct), rows[places], np.append(0, np.cumsum(sizes))
         unordered = rows.times[1:] <= rows.times[:-1]
         unordered[bounds[1:-1] - 1] = False
         if timed and unordered.any():
             owners = np.repeat(np.arange(len(sizes)), sizes)
             rows = rows[np.lexsort([*fleet.engine.order_keys(rows), owners])]
-        distinct = groups["name"].to_list()
-        return Batch(fleet, distinct, rows, bounds, timed, dates, frozenset(distinct))
+        return Batch(fleet, names, rows, bounds, timed, dates, frozenset(names))
 
     def only(self, places: Ints) -> Batch:
         if np.array_equal(places, np.arange(len(self.names))):

@@ -1,13 +1,15 @@
 """One write of line protocol: from its body to a single commit for all its fleets."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress, count
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from estimators.arrays import Ints
 from service.errors import Invalid, TooLarge, listed, sentence, shown
-from service.fleets.fleet import Batch, Delivery, Fleet
+from service.fleets.fleet import Batch, Delivery, Fleet, Groups, check_sessions
 from service.fleets.names import session_names
 from service.fleets.outcome import Outcome
 from service.fleets.registry import Fleets
@@ -32,13 +34,22 @@ class Written(NamedTuple):
     reasons: str
 
 
+def _all_values(tags: list[dict[str, str]], sieve: Sieve) -> list[Sequence[str]]:
+    sieve.refuse(
+        np.fromiter(map(len, tags), np.int64) > _MOST_TAGS,
+        "its tags are too many for a session's name. Give the model a `by`.",
+    )
+    return [[own[key] for key in sorted(own)] for own in tags]
+
+
 class _Gathering:
     """The good lines of one fleet, in columns."""
 
     def __init__(self, fleet: Fleet, timing: Timing, refusals: Refusals) -> None:
         self._fleet, self._refusals = fleet, refusals
         self._fields, self._by = Fields(fleet.engine.layout, timing), Places(fleet.by)
-        self._names: list[pl.Series] = []
+        self.sessions = defaultdict[str, int](count().__next__)  # numbered as they appear
+        self._owners: list[Ints] = []
         self._readings: list[Readings] = []
         self._numbers: list[Ints] = []
         self._columns: set[str] = set()
@@ -62,49 +73,30 @@ class _Gathering:
                 self.ignored += len(idle)
             sieve.good &= usable
         tags = [point["tags"] for point in points]
-        names = self._named_by(tags, sieve) if self._fleet.by else self._named_by_all(tags, sieve)
+        values = self._by_values(tags, sieve) if self._fleet.by else _all_values(tags, sieve)
         numbers = sieve.numbers
         if not (good := sieve.good).all():
-            names, readings, numbers = names.filter(good), readings[good], numbers[good]
-        self._names.append(names)
+            values, readings, numbers = list(compress(values, good)), readings[good], numbers[good]
+        names = session_names(self._fleet.name, values)
+        self._owners.append(np.fromiter(map(self.sessions.__getitem__, names), np.int64))
         self._readings.append(readings)
         self._numbers.append(numbers)
         self._columns.update(readings.names)
         self.rows += len(readings)
 
-    def _named_by(self, tags: list[dict[str, str]], sieve: Sieve) -> pl.Series:
+    def _by_values(self, tags: list[dict[str, str]], sieve: Sieve) -> list[Sequence[str]]:
         columns = []
         for place, key in enumerate(self._fleet.by):
             values = [own.get(key) or self._spelled_otherwise(own, place) for own in tags]
             if "" in values:
                 reason = f"model {shown(self._fleet.name)} needs one tag {shown(key)}."
                 sieve.refuse(np.array([not value for value in values]), reason)
-            columns.append(pl.Series(values, dtype=pl.String))
-        return session_names(self._fleet.name, columns)
+            columns.append(values)
+        return list(zip(*columns, strict=True))
 
     def _spelled_otherwise(self, tags: dict[str, str], place: int) -> str:
         values = [value for key, value in tags.items() if self._by[key] == place]
         return values[0] if len(values) == 1 else ""
-
-    def _named_by_all(self, tags: list[dict[str, str]], sieve: Sieve) -> pl.Series:
-        """Lines are named in groups that have as many tags, which is usually one group."""
-        counts = np.fromiter(map(len, tags), np.int64, len(tags))
-        sieve.refuse(
-            counts > _MOST_TAGS,
-            "its tags are too many for a session's name. Give the model a `by`.",
-        )
-        counts[~sieve.good] = 0
-        names, order = [], []
-        for count in np.flatnonzero(np.bincount(counts)).tolist():
-            order.append(rows := np.flatnonzero(counts == count))
-            some = map(tags.__getitem__, rows.tolist() if count else ())
-            values = [own[key] for own in some for key in sorted(own)]
-            columns = [values[place::count] for place in range(count)] or [[""] * len(rows)]
-            series = [pl.Series(column, dtype=pl.String) for column in columns]
-            names.append(session_names(self._fleet.name, series))
-        if len(names) == 1:
-            return names[0]
-        return pl.concat(names).gather(np.argsort(np.concatenate(order)))
 
     def finish(self) -> Delivery | None:
         if self.ignored and not self._usable:
@@ -116,27 +108,29 @@ class _Gathering:
             self.ignored = 0
         if not self.rows:
             return None
-        if len(self._names) > 1:
-            self._names = [pl.concat(self._names, rechunk=True)]
-        readings, self._readings = (
-            join(self._readings).tagged(np.concatenate(self._numbers) - 1),
-            [],
-        )
-        return Delivery(self._fleet, self._names[0], readings, timed=True, dates=True)
+        rows = join(self._readings).tagged(np.concatenate(self._numbers) - 1)
+        self._readings.clear()
+        names = sorted(self.sessions)
+        ranks = np.argsort(np.fromiter(map(self.sessions.__getitem__, names), np.int64))
+        owners = ranks[np.concatenate(self._owners)]
+        groups = Groups(names, np.bincount(owners), np.argsort(owners, kind="stable"))
+        return Delivery(self._fleet, groups, rows, timed=True, dates=True)
 
     def note(self, fed: Outcome) -> None:
         """Trace the rows and sessions that were left out back to their lines."""
-        numbers, refused = np.concatenate(self._numbers), fed.refused
+        numbers = np.concatenate(self._numbers)
         bad = np.isin(numbers, list(fed.bad_rows))
         for line in numbers[bad].tolist():
             self._refusals.add(line, sentence(fed.bad_rows[line]))
             self.rows -= 1
-        lines = pl.DataFrame({"name": self._names[0], "line": numbers}).filter(~bad)
-        sessions = lines.group_by("name", maintain_order=True).agg(pl.min("line"), pl.len())
-        for name, first, count in sessions.iter_rows():
-            if name in refused:
-                self._refusals.add(first, sentence(refused[name]), count)
-                self.rows -= count
+        owners, numbers = np.concatenate(self._owners)[~bad], numbers[~bad]
+        names, found = list(self.sessions), np.unique_all(owners)
+        for owner, first, lines in zip(
+            found.values, numbers[found.indices], found.counts, strict=True
+        ):
+            if reason := fed.refused.get(names[owner]):
+                self._refusals.add(int(first), sentence(reason), int(lines))
+                self.rows -= int(lines)
 
 
 class _Write:
@@ -158,6 +152,7 @@ class _Write:
             else:
                 gathering.add(points)
                 check_size(gathering.rows, gathering.width, self._budget.settings)
+                check_sessions(len(gathering.sessions), self._budget.settings)
         self._budget.afford()
         if self._lines.ended:
             self.batch = {}

@@ -136,8 +136,8 @@ class Fleets:
 
         def reading() -> tuple[Batch, dict[str, Any]]:
             intake = post.read(fleet.engine, settings, (*fleet.by, SESSION))
-            names, unused = named_rows(fleet, intake)
-            batch = Batch.of(Delivery(fleet, names, *intake[:3]), settings)
+            groups, unused = named_rows(fleet, intake)
+            batch = Batch.of(Delivery(fleet, groups, *intake[:3]), settings)
             return batch, {"ignored_columns": unused, **intake.counts}
 
         batch, fields = await self._sessions.compute(reading)

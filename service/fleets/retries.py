@@ -59,5 +59,5 @@ def _stored(ids: list[int], first: Ints, last: Ints, view: View) -> Readings:
 
 def _owned(rows: Readings, owners: Ints) -> Readings:
     """Sessions' rows in order of time, with a column that tells one's from another's."""
-    values = np.column_stack((rows.values, owners))
+    values = np.column_stack((rows.values, owners.astype(np.float64)))
     return Readings(rows.times, (*rows.names, _OWNER), values, rows.ids).by_time()
