@@ -59,6 +59,15 @@ def test_tags_name_the_session(client):
     }
 
 
+def test_a_line_and_a_table_name_the_same_session(client):
+    model(client, by=["a", "b"])
+    pairs = [("cafe\u0301", "1/2"), ("caf\u00e9", "1/2"), ("e", "\u0301%"), ("\u212b", "x")]
+    ok(write(client, *(f"tank,a={a},b={b} depth=1 {t}" for t, (a, b) in enumerate(pairs))), 204)
+    rows = [{"a": a, "b": b, "depth": 1, "t": "2020-01-01"} for a, b in pairs]
+    ok(client.post("/v1/models/tank/measurements", json=rows))
+    assert counts(client) == {"tank:caf\u00e9,1%2F2": 4, "tank:e,\u0301%25": 2, "tank:\u00c5,x": 2}
+
+
 def test_fields_are_read_as_a_tables_columns_are(client):
     model(client)
     response = write(

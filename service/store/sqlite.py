@@ -159,6 +159,9 @@ class SqliteStore(Store):
             with ExitStack() as opened:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 opened.enter_context(owning(self.path))
+                with suppress(FileExistsError):
+                    # SQLite gives its log the same mode.
+                    self.path.touch(0o600, exist_ok=False)
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
                 self._prepare(link)
