@@ -201,7 +201,7 @@ def test_both_databases_have_the_same_tables(store):
 def test_a_new_store_is_for_its_owner_alone_and_an_old_one_keeps_its_mode(serve, store):
     for mode in (0o600, 0o640):
         with serve() as client:
-            ok(client.put(f"{S}{mode}", json=LEVEL), 201)
+            ok(client.put(f"/v1/sessions/s{mode}", json=LEVEL), 201)
             files = [store.with_name(store.name + end) for end in ("", "-wal", "-shm")]
             assert {file.stat().st_mode & 0o777 for file in files} == {mode}
         store.chmod(0o640)
