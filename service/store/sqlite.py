@@ -36,6 +36,8 @@ class SqliteLink(Link):
     begin_reading, begin_writing = "BEGIN", "BEGIN IMMEDIATE"
     blob, each = "BLOB", "SELECT key, value FROM json_each(?1)"
     kind, unlocked = "{} ->> 'kind'", ""
+    # Otherwise it would copy each page that it changes, to be able to undo this one statement.
+    update = "UPDATE OR FAIL"
     sessions = (
         "(SELECT * FROM sessions WHERE NOT EXISTS (SELECT 1 FROM drafts) OR id > coalesce("
         "(SELECT last FROM drafts WHERE first <= id ORDER BY first DESC LIMIT 1), -1)) AS sessions"
@@ -157,6 +159,9 @@ class SqliteStore(Store):
             with ExitStack() as opened:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 opened.enter_context(owning(self.path))
+                with suppress(FileExistsError):
+                    # SQLite gives its log the same mode.
+                    self.path.touch(0o600, exist_ok=False)
                 link = SqliteLink(self.path, writes=True)
                 opened.callback(link.close)
                 self._prepare(link)
@@ -181,7 +186,8 @@ class SqliteStore(Store):
         writer.pragma("cache_size", -32 * 1024)
         writer.pragma("journal_size_limit", 80 * 2**20)
         migrate(writer, version)
-        drop_loose(link)
+        with writer:
+            drop_loose(link)
         # From here on, only giving room back ever waits, and for a reader.
         writer.set_busy_timeout(_IMPATIENT)
 
