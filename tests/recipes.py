@@ -1,5 +1,6 @@
 """The manual's blocks that are meant for other programs, each used as its program would use it."""
 
+import ast
 import csv
 import json
 import os
@@ -68,6 +69,8 @@ def python_client(texts, stage):
 
 
 def board(texts, stage):
+    # MicroPython lacks most newer syntax, into which a formatter may rewrite the page.
+    ast.parse("".join(texts), feature_version=(3, 7))
     outage = f"""
 working, URL = URL, "http://127.0.0.1:{free_port()}/"
 for place in range(25):

@@ -1,47 +1,45 @@
-"""A table that is posted again with other columns does not count its readings twice."""
+"""Readings that come again in other rows are all stored, and do not pass for a perfect sensor."""
 
 import numpy as np
 import pytest
 
-from tests.calls import LEVEL, S, create, filtered, get, ok, post, refused, table
+from tests.calls import LEVEL, S, create, filtered, ok, post, table
 
 BOTH = LEVEL | {"channels": ["y", "z"], "process_cov": None, "process_std": 1}
-T, (Y, Z) = np.arange(20), np.random.default_rng(0).normal(size=(2, 20))
+LEARNS = {"kind": "level", "channels": ["y"]}
+T, (Y, Z) = np.arange(300), np.random.default_rng(0).normal(size=(2, 300))
 
 
-@pytest.mark.parametrize(
-    ("first", "again"),
-    [
-        ({}, {"z": Z}),
-        ({"z": Z}, {}),
-        ({}, {"y_std": abs(Z)}),
-        ({"reading_id": T}, {"reading_id": T, "z": Z}),
-    ],
-)
-def test_repeated_readings_beside_other_columns_are_refused(client, first, again):
-    state = create(client, BOTH, table(t=T, y=Y, **first))["state"]
-    response = client.post(f"{S}/measurements", json=table(t=T, y=Y, **again))
-    assert "readings of 'y'" in refused(response)
-    assert get(client, "state") == state
-
-
-def test_a_new_channel_is_filled_in_by_its_column_alone(client):
-    create(client, LEVEL, whole := table(t=T, y=Y, z=Z))
-    ok(client.put(S, json=BOTH, params={"replace": True}))
-    refused(client.post(f"{S}/measurements", json=whole))
-    state, wanted = post(client, table(t=T, z=Z))["state"], filtered(client, BOTH, whole)["state"]
-    assert state["mean"] == pytest.approx(wanted["mean"])
-    assert state["std"] == pytest.approx(wanted["std"])
-
-
-@pytest.mark.parametrize(
-    "rows",
-    [
-        table(t=T, y=Y.round(), z=Z),
-        table(t=T, y=Y, z=Z, reading_id=T),
-        table(t=np.tile(T, 2), y=np.tile(Y, 2)),
-    ],
-)
-def test_separate_readings_at_stored_times_are_all_used(client, rows):
+@pytest.mark.parametrize("again", [{"z": Z}, {"y_std": abs(Z)}, {"reading_id": T}])
+def test_different_rows_at_one_time_are_all_used(client, again):
     create(client, BOTH, table(t=T, y=Y))
-    assert post(client, rows)["accepted"] == 20
+    assert post(client, table(t=T, y=Y, **again))["accepted"] == len(T)
+
+
+@pytest.mark.parametrize("copied", [T, T[100:], np.tile(T, 2)])
+@pytest.mark.parametrize(
+    "model", [LEARNS, LEARNS | {"kind": "trend"}, {"kind": "regression", "target": "y"}]
+)
+def test_copied_rows_teach_the_noise_that_they_were_drawn_with(client, model, copied):
+    rows = np.r_[T, copied]
+    learned = filtered(client, model, table(t=T[rows], y=Y[rows]))["learned"]
+    assert learned["measurement_std"]["y"] == pytest.approx(Y.std(), rel=0.03)
+
+
+def test_copies_are_told_among_a_few_true_repeats(client):
+    data = table(t=np.r_[T, T, 5, 50], y=np.r_[Y, Y, Z[:2]])
+    learned = filtered(client, LEARNS | {"hold": "1h"}, data)["learned"]
+    assert learned["measurement_std"]["y"] == pytest.approx(Y.std(), rel=0.03)
+
+
+def test_a_table_that_comes_again_with_another_channel_keeps_its_noise(client):
+    create(client, LEARNS, whole := table(t=T, y=Y, z=Z))
+    ok(client.put(S, json=LEARNS | {"channels": ["y", "z"]}, params={"replace": True}))
+    post(client, whole)
+    learned = ok(client.post(f"{S}/learn"))["learned"]
+    assert learned["measurement_std"] == pytest.approx({"y": Y.std(), "z": Z.std()}, rel=0.03)
+
+
+def test_coarse_readings_that_share_times_and_agree_by_chance_all_teach(client):
+    learned = filtered(client, LEARNS, table(t=T // 10, y=Y.round()))["learned"]
+    assert learned["measurement_std"]["y"] == pytest.approx(Y.round().std(), rel=0.05)

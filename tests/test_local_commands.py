@@ -194,6 +194,7 @@ def test_a_file_is_replaced_through_its_link_and_keeps_its_mode():
         (LEVEL, "t,y,y_std\n1,2,3\n", ()),
         (LEVEL, "t,y\n1,2\n2,3 cm\n", ("--bad-values", "skip")),
         (LEVEL, "t,y\n1,2\n", ("--no-rows",)),
+        (LEVEL, "t,y,note\n1,2,\n,,probe swapped\n2,3,\n", ()),
     ],
 )
 def test_a_result_that_lacks_some_of_its_table_does_not_replace_it(model, text, options):

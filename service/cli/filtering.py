@@ -34,7 +34,9 @@ def _keeps_all(job: Filtering) -> bool:
     engine, intake = job.engine, job.intake
     measured = set(intake.readings.names) <= set(engine.layout.channels)
     exact = not (engine.clock.grid and intake.timed) and not any(intake.counts.values())
-    return measured and exact
+    # A row with neither a time nor a value is skipped, whatever its other columns hold.
+    every_row = all(len(column) == len(intake.readings) for column in job.others.values())
+    return measured and exact and every_row
 
 
 def _run(job: Filtering, budget: Budget) -> Filtered:

@@ -1,16 +1,14 @@
 """Telling a retry from a new reading."""
 
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from estimators.arrays import Flags, Ints
-from service.errors import Invalid, listed
 from service.readings import ARRIVED, Readings, join
 from service.tables.intake import Layout
 
 _SLICE = 2**13  # rows
-_ECHOES = 8  # fewer rows may agree with stored ones by chance
 
 
 def unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
@@ -57,30 +55,7 @@ def _unseen(posted: Readings, stored: Readings, layout: Layout) -> Readings:
     repeated = ~is_stored & (np.arange(len(order)) - starts[group] < 2 * copies[group])
     fresh = np.ones(len(posted), np.bool_)
     fresh[suspects[order[repeated] - len(rivals)]] = False
-    _refuse_echoes(posted[suspects[fresh[suspects]]], rivals, layout)
     return posted[fresh]
-
-
-def _refuse_echoes(fresh: Readings, rivals: Readings, layout: Layout) -> None:
-    """A table that comes again with other columns would have the rest count twice.
-
-    Its readings would then seem to agree with each other exactly, and their noise to be zero.
-    """
-    if len(fresh) < _ECHOES:
-        return
-    twins = rivals[rivals.times.searchsorted(fresh.times)]
-    ours, theirs = fresh.select(layout.names), twins.select(layout.names)
-    if (abs(ours - theirs) > 0).any() or not np.array_equal(fresh.ids, twins.ids):  # type: ignore[arg-type]
-        return
-    shared = (ours == theirs)[:, : len(layout.channels)]
-    echoes = shared.any(axis=1) & (np.isnan(ours) != np.isnan(theirs)).any(axis=1)
-    if np.count_nonzero(echoes) >= _ECHOES:
-        names = listed(compress(layout.channels, shared.any(axis=0)))
-        raise Invalid(
-            f"These rows repeat stored readings of {names} at the same times, but fill other "
-            "columns, so those readings would count twice. Post only the new columns, or delete "
-            "the stored rows first. If they are separate readings, give each a reading_id."
-        )
 
 
 def _equal_together(keys: list[Ints]) -> Ints:

@@ -1,6 +1,8 @@
 """Learning from a log: choosing the readings, and re-running the rest under what they teach."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ _MOST_ROWS = 16 * WINDOW
 # The filter's cost over a history that is learned from while its post waits, in seconds; and
 # over one that is learned from on the event loop.
 _SHORT, _BRIEF = 7e-5, 1e-5
+_SELDOM = 0.1
 
 
 def _newest(engine: Engine, backward: Iterable[Readings], quotas: dict[str, int]) -> Readings:
@@ -50,6 +53,25 @@ def _newest(engine: Engine, backward: Iterable[Readings], quotas: dict[str, int]
             column[places[: max(len(places) - quota, 0)]] = np.nan
             oldest = min(oldest, places[-quota:][0] if quota and len(places) else oldest)
     return Readings(window.times, window.names, values, tags=window.tags)[oldest:]
+
+
+def _without_copies(rows: Readings, channels: tuple[str, ...]) -> Readings:
+    """A channel whose readings of one time hardly ever differ was copied, not measured again.
+
+    Taken at their word, its copies would show a sensor with no noise at all.
+    """
+    if (rows.times[1:] > rows.times[:-1]).all():
+        return rows
+    rows, thinned = replace(rows, values=rows.values.copy()), np.zeros(len(rows), np.bool_)
+    for column in compress(rows.values.T, np.isin(rows.names, channels)):
+        places = np.flatnonzero(~np.isnan(column))
+        again = np.flatnonzero(np.diff(rows.times[places]) == 0)
+        later = places[again + 1]
+        times, equal = rows.times[later], column[later] == column[places[again]]
+        if len(np.unique(times[~equal])) < _SELDOM * len(np.unique(times)):
+            column[later[equal]], thinned[later[equal]] = np.nan, True
+    # A row with nothing measured would end a hold.
+    return rows[~(thinned & np.isnan(rows.select(channels)).all(axis=1))]
 
 
 class Course(NamedTuple):
@@ -103,7 +125,7 @@ def teach(
         # Getting to the newest readings takes some noise, which the oldest can give.
         guide = teach(engine, opening, budget)[0]
     quotas = dict.fromkeys(engine.layout.channels, WINDOW) if quotas is None else quotas
-    rows = course.window(engine, quotas)
+    rows = _without_copies(course.window(engine, quotas), engine.layout.channels)
     carry = course.before(guide, rows, budget)
     saved = guide.filter.save(carry) if carry.marks.item(COUNT) else None
     block, asked = engine.block(rows, patience=budget.left), asked or engine.learners
