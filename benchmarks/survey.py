@@ -4,32 +4,35 @@ A job's floor is what its kernel takes in this process, or Polars for a format, 
 request or command. Its gap is its time over that. Its growth is its time for each row that it
 needs at the large size, over the same at the small one.
 
-`python -m benchmarks.survey [kind… formats commands]` prints every row.
+`python -m benchmarks.survey [GROUP…]` prints every row. The groups are fits, classifiers,
+decisions, each kind of model, formats, commands and fleets.
 """
 
 import os
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import survey_jobs
+from benchmarks import survey_fits, survey_jobs
 from benchmarks.report import Result
+from benchmarks.survey_timing import Server, Timing
 from service.settings import Settings
 from service.warmup import warm_up
 from tests.server import serving
 from tests.stores import new_database
 
 WORST_GAPS, WORST_GROWTHS = 12, 5
-GAP_TARGET, GROWTH_TARGET = 10, 2
+GAP_TARGET, GROWTH_TARGET, MEMORY_TARGET = 10, 2, 1024
 
 
 class Row(NamedTuple):
     what: str
-    small: survey_jobs.Timing
-    large: survey_jobs.Timing
+    small: Timing
+    large: Timing
 
     @property
     def worse(self):
@@ -45,11 +48,13 @@ def surveyed(folder, wanted=()):
         stores = {"SQLite": folder / "survey.db"}
         if os.environ.get("TEST_POSTGRES"):
             stores["PostgreSQL"] = stack.enter_context(new_database())
-        servers = [
-            survey_jobs.Server(name, store, stack.enter_context(serving(store))[1].base_url.port)
-            for name, store in stores.items()
-        ]
-        for group, jobs, rows in survey_jobs.every(servers, folder):
+        servers = []
+        for name, store in stores.items():
+            process, client = stack.enter_context(serving(store))
+            servers.append(Server(name, store, client.base_url.port, process))
+        for group, jobs, rows in chain(
+            survey_fits.every(servers), survey_jobs.every(servers, folder)
+        ):
             if wanted and group not in wanted:
                 continue
             small, large = dict(jobs(max(rows // 100, 50))), dict(jobs(rows))
@@ -77,6 +82,10 @@ def measure(folder):
     for row in worst(rows, lambda row: row.growth, WORST_GROWTHS):
         sizes = shown(row.large), shown(row.small)
         yield Result(f"Growth: {row.what}", *sizes, 1 / row.growth, 1 / GROWTH_TARGET)
+    most = max(rows, key=lambda row: row.large.memory)
+    what, taken = f"The most memory that a job adds: {most.what}", most.large.memory
+    ours = f"{taken:,.0f} MiB with {most.large.rows:,} rows"
+    yield Result(what, ours, f"{MEMORY_TARGET:,} MiB", MEMORY_TARGET / taken, 1)
     for size in ("small", "large"):
         gaps = [getattr(row, size).gap for row in rows]
         wide = sum(gap > GAP_TARGET for gap in gaps)
@@ -90,4 +99,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix=".benchmark-", dir=".") as folder:
         for row in surveyed(Path(folder).resolve(), sys.argv[1:]):
             sizes = (f"{shown(own)} | {own.gap:.1f}" for own in (row.small, row.large))
-            print(row.what, *sizes, f"{row.growth:.2f}", sep=" | ", flush=True)
+            print(
+                row.what,
+                *sizes,
+                f"{row.growth:.2f}",
+                f"{row.large.memory:,.0f} MiB",
+                sep=" | ",
+                flush=True,
+            )

@@ -1,4 +1,4 @@
-"""The survey's jobs. Each group takes a number of rows, and yields its jobs' names and timings."""
+"""The survey's jobs on readings. Each takes a number of rows, and yields names and timings."""
 
 import gzip
 import io
@@ -6,141 +6,39 @@ import json
 import subprocess
 import sys
 from functools import partial
-from http.client import HTTPConnection
 from itertools import count
-from pathlib import Path
 from secrets import token_hex
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from line_protocol_parser import parse_line
 
 from benchmarks.report import seconds
 from benchmarks.stalls import columns, parquet
-from benchmarks.volume import START, arrow
-from estimators import crossing
-from estimators.filters.protocol import LEVEL, Record
-from estimators.fits.sample import Sample
-from service.readings import SECOND, Readings
-from service.schemas.fits.kinds import FIT_KINDS, POSTERIORS, parse_fit
-from service.schemas.fits.spec import FitSpec
-from service.schemas.models import KINDS, parse_spec
-from service.sessions.budget import Budget
-from service.sessions.engine import Engine
-from service.sessions.learning import Course, teach
-from service.sessions.log import Log
-from service.settings import Settings
+from benchmarks.survey_timing import (
+    HORIZON,
+    LARGE,
+    PLAIN,
+    Kernel,
+    Timing,
+    best,
+    label,
+    methods,
+    with_file,
+)
+from benchmarks.volume import arrow
+from service.schemas.models import KINDS
 from service.tables.formats import ARROW, BY_NAME, CSV, JSON, NDJSON, PARQUET
 from tests.server import ESTIMAND, ROOT
 
-# The large size is ten times a usual large table, or what the kernel gets through in these seconds.
-LARGE, FILTER_SECONDS, FIT_SECONDS = 2_000_000, 0.2, 0.5
-HORIZON, FEW = 600, 1000
-S, F = "/v1/sessions/survey", "/v1/fits/survey"
-PLAIN = {"kind": "level", "channels": ["y"], "measurement_std": 0.05, "process_std": 0.01}
-
-
-class Timing(NamedTuple):
-    seconds: float
-    floor: float
-    rows: int  # in the table or the session
-    needs: int  # how many of them the job has to touch
-
-    @property
-    def gap(self):
-        return self.seconds / self.floor
-
-
-def best(call):
-    """Of up to five tries, while they are quick."""
-    times = [seconds(call)]
-    while len(times) < 5 and sum(times) < 0.3:
-        times.append(seconds(call))
-    return min(times)
-
-
-class Server(NamedTuple):
-    name: str
-    store: Path | str
-    port: int
-
-    def call(self, method, path, body=b"", media=JSON):
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        connection = HTTPConnection("127.0.0.1", self.port)
-        connection.request(method, path, body, {"content-type": media})
-        answer = (response := connection.getresponse()).read()
-        connection.close()
-        assert response.status < 300, (method, path, answer)
-        return answer
-
-    def timed(self, rows, kernel, needs, *request, repeat=best):
-        """The body may be a function, which gives a new one for each try."""
-
-        def calling():
-            self.call(*(part() if callable(part) else part for part in request))
-
-        empty = best(partial(self.call, "GET", "/healthz"))
-        return Timing(repeat(calling), kernel + empty, rows, needs)
-
-
-def with_file(spec, body, media=ARROW):
-    """A multipart body, and its type."""
-    part = "--survey-part\r\ncontent-disposition: form-data; name={}\r\ncontent-type: {}\r\n\r\n"
-    head = f"{part.format('spec', JSON)}{json.dumps(spec)}\r\n{part.format('data', media)}"
-    return (
-        head.encode() + body + b"\r\n--survey-part--",
-        "multipart/form-data; boundary=survey-part",
-    )
-
-
-def example(spec):
-    return spec.model_json_schema()["examples"][0]
-
-
-class Kernel:
-    """A model's filter, with no service around it, on uneven readings that have gaps."""
-
-    def __init__(self, model, rows):
-        spec, rng = parse_spec(model), np.random.default_rng(rows)
-        self.untaught, names = Engine(spec), spec.names()
-        filled = tuple(name for name in names.channels + names.inputs if name not in spec.optional)
-        shape, times = (rows, len(filled)), START + np.cumsum(rng.integers(1, 4, rows))
-        wave = np.sin(times[:, None] / 200 + rng.random(len(filled))) / 4
-        values = wave + rng.normal(0, 0.05, shape) if spec.normal else rng.poisson(2 + wave)
-        values = np.where(rng.random(shape) < 0.05, np.nan, values.round(4))
-        self.frame = pl.DataFrame(values, filled, nan_to_null=True).with_columns(t=times)
-        self.readings = Readings(times * SECOND, filled, values)
-        self.learning = best(self._learn)
-        self.block, self.filter = self.engine.block(self.readings), self.engine.filter
-        self.bare = best(partial(self._run, Record.OUTLIERS))
-        self.recorded = best(partial(self._run, Record.ROWS))
-
-    def _learn(self):
-        course = Course(Log(None, 0, self.readings))
-        self.engine = teach(self.untaught, course, Budget(Settings()))[0]
-
-    def _run(self, record):
-        self.carry = self.filter.run(self.filter.start(), self.block, record)[0]
-
-    def smoothing(self):
-        return best(partial(self.filter.smooth, self.filter.start(), self.block, None, Record.ROWS))
-
-    def forecasting(self, times):
-        rows = Readings.unmeasured(times * SECOND).tagged()
-        block = self.engine.block(rows, imagined=True, band=LEVEL)
-        return best(partial(self.filter.run, self.carry, block, Record.ROWS))
-
-    def sampling(self):
-        names, clock = self.engine.names, self.engine.clock
-        unit = SECOND if clock.discrete else clock.unit
-        times = crossing.moments(HORIZON * SECOND / unit, self.filter.pace * unit, clock.discrete)
-        weights, rng = np.eye(len(names.states + names.classes))[0], np.random.default_rng(0)
-        sample = partial(self.filter.sample, self.carry, weights, np.diff(times), crossing.PATHS)
-        return best(lambda: sum(1 for _ in sample(rng)))
+# But for `level`, the large size is at most what the kernel gets through in these seconds.
+FILTER_SECONDS = 0.05
+FEW, EACH = 1000, 100  # rows: of a recent history, and of each session of a fleet
+S = "/v1/sessions/survey"
 
 
 def model_jobs(servers, model, rows):
-    kernel, kind = Kernel(model, rows), f"`{model['kind']}`"
+    kernel, kind = Kernel(model, rows), label(model)
     names, times, body = kernel.engine.names, kernel.frame["t"], arrow(kernel.frame)
     few, row, whole = min(FEW, rows), kernel.recorded / rows, kernel.learning + kernel.bare
     middle, steps, reading = (
@@ -159,6 +57,7 @@ def model_jobs(servers, model, rows):
     reads = {
         "": (0, 1),
         "/state": (0, 1),
+        "/events": (0, 1),
         f"/state?ahead={HORIZON}": (kernel.forecasting(ahead[:1] - 1 + HORIZON), 1),
         f"/state?at={middle}": (row * chunk, chunk),
         "/measurements?format=arrow": (best(partial(arrow, kernel.frame)), rows),
@@ -254,28 +153,49 @@ def format_jobs(servers, rows):
     server.call("DELETE", S)
 
 
-def _points(rows):
-    rng = np.random.default_rng(rows)
-    x, z = rng.uniform(0, 5, rows), rng.normal(size=rows) + 4 * (rng.random(rows) < 0.4)
-    return pl.DataFrame({"x": x, "z": z, "y": 2 * np.exp(0.2 * x) + rng.normal(0, 0.2, rows)})
-
-
-def fit_jobs(servers, what, document, rows):
-    spec, frame, models = parse_fit(document), _points(rows), []
-    x = spec.features(frame.select(spec.columns).to_numpy(order="c"))
-    sample = Sample(x, frame["y"].to_numpy(writable=True))
-    fitting = best(lambda: models.append(spec.fit(sample, lambda: None))) * (1 + spec.refits(rows))
-    request = with_file(document, body := arrow(frame))
-    yield f"a fit, {what}", servers[0].timed(rows, fitting, rows, "POST", "/v1/fits", *request)
+def fleet_jobs(servers, rows):
+    kernel, sessions, name = Kernel(PLAIN, rows), max(rows // EACH, 1), f"survey{rows}"
+    fleet = f"/v1/models/{name}"
+    frame = kernel.frame.with_columns(session=pl.row_index() % sessions)
+    body, few = arrow(frame), "&".join(f"session={key}" for key in range(min(sessions, 4)))
+    newest = frame.drop_nulls().tail(sessions).with_columns(pl.col("t") + 3 * rows)
+    lines = "\n".join(f"{name},id={key} y={y} {t}" for y, t, key in newest.iter_rows()).encode()
+    request = "POST", "/v1/filter?format=arrow&by=session", *with_file(PLAIN, body)
+    yield "`/v1/filter?by=`", servers[0].timed(rows, kernel.recorded, rows, *request)
+    # No kernel's time shows in a table of states, whose floor is to write it as text.
+    listing, row = best(newest.write_csv), kernel.bare / rows
+    parsing = best(lambda: list(map(parse_line, lines.decode().splitlines())))
+    reads = {
+        "": (0, 1),
+        "/state?format=csv": (listing, sessions),
+        "/history?format=arrow": (kernel.recorded, rows),
+        "/forecast?format=arrow": (10 * sessions * kernel.recorded / rows, sessions),
+        f"/crossing?above=1e9&horizon={HORIZON}&{few}": (min(sessions, 4) * kernel.sampling(), 1),
+        "/metrics": (listing, sessions),
+    }
     for server in servers:
-        stored = server.timed(rows, fitting, rows, "PUT", F, *request, repeat=seconds)
-        yield f"a stored fit, {what}, {server.name}", stored
-        if server is servers[0] and (spec.targets or type(spec).table is not FitSpec.table):
-            predict = partial(spec.curve if spec.targets else spec.table, models[0])
-            floor = best(lambda: [predict(x[k : k + 4096]) for k in range(0, rows, 4096)])  # noqa: B023
-            path = f"{F}/predict?format=arrow"
-            yield f"`predict`, {what}", server.timed(rows, floor, rows, "POST", path, body, ARROW)
-        server.call("DELETE", F)
+        timed, once = partial(server.timed, rows), partial(server.timed, rows, repeat=seconds)
+        post = "POST", f"{fleet}/measurements", body, ARROW
+        jobs = {"storing a model": once(0, 1, "PUT", fleet, PLAIN)}
+        jobs["a fleet's upload"] = once(kernel.bare, rows, *post)
+        jobs["a fleet's retry"] = once(kernel.bare, rows, *post)
+        for path in ("/api/v2/write", "/write"):
+            write = "POST", f"{path}?precision=s", lines, "text/plain"
+            what = f"`{path}`" + (" of a retry" if path == "/write" else "")
+            jobs[what] = once(parsing + row * sessions, sessions, *write)
+        for path, floor in reads.items():
+            jobs[f"a fleet's `GET …{path.partition('?')[0]}`"] = timed(*floor, "GET", fleet + path)
+        jobs["a fleet's `events`"] = timed(listing, sessions, "GET", f"{fleet}/events?all=true")
+        for kind in ("sessions", "models", "fits", "classifiers"):
+            jobs[f"`GET /v1/{kind}`"] = timed(0, 1, "GET", f"/v1/{kind}?limit=100")
+        # It is made once, at the first request.
+        server.call("GET", "/openapi.json")
+        for path in ("/", "/docs", "/openapi.json", "/metrics", "/ping"):
+            jobs[f"`GET {path}`"] = timed(0, 1, "GET", path)
+        jobs["`/query`"] = timed(0, 1, "POST", "/query?q=CREATE+DATABASE+survey")
+        server.call("PUT", "/v1/models/spare", PLAIN)
+        jobs["deleting a model"] = once(0, 1, "DELETE", "/v1/models/spare")
+        yield from ((f"{what}, {server.name}", timing) for what, timing in jobs.items())
 
 
 def command_jobs(servers, folder, rows):
@@ -307,14 +227,12 @@ def command_jobs(servers, folder, rows):
 
 def every(servers, folder):
     """Each group's name, its jobs, and its large size."""
-    for model in map(example, KINDS.values()):
-        rows = min(LARGE, int(FILTER_SECONDS * FEW / Kernel(model, FEW).recorded))
-        yield model["kind"], partial(model_jobs, servers, model), rows
+    for spec in KINDS.values():
+        for place, model in enumerate(methods(spec)):
+            rows = min(LARGE, int(FILTER_SECONDS * FEW / Kernel(model, FEW).recorded))
+            rows = LARGE if model["kind"] == "level" else rows
+            yield model["kind"], partial(model_jobs, servers[:1] if place else servers, model), rows
     yield "formats", partial(format_jobs, servers), LARGE
-    for document in map(example, [*FIT_KINDS.values(), *POSTERIORS.values()]):
-        spec, rows = parse_fit(document), LARGE
-        while rows > 500 and spec.seconds(rows) * (1 + spec.refits(rows)) > FIT_SECONDS:
-            rows //= 2
-        what = f"`{document.get('method', document['kind'])}`"
-        yield document["kind"], partial(fit_jobs, servers, what, document), rows
     yield "commands", partial(command_jobs, servers, folder), LARGE
+    # Last, since its sessions stay, and a backup would hold them.
+    yield "fleets", partial(fleet_jobs, servers), LARGE // 2

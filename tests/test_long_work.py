@@ -53,10 +53,27 @@ def test_a_sparse_grid_has_the_states_of_its_moments(client, small_chunks, monke
     assert column(rows, "t") == column(get(client, "history", every=20)["rows"], "t")
 
 
-@pytest.mark.parametrize("path", ["history", "forecast", "diagnostics", "crossing"])
-def test_work_stops_when_its_client_leaves(client, monkeypatch, path):
+def test_smoothed_pages_are_long_unless_a_limit_is_given(client):
+    create(client, LEVEL, timed([0] * 10_001))
+    assert get(client, "history")["next"]
+    assert get(client, "history", smoothed=True)["next"] is None
+    assert len(get(client, "history", smoothed=True, limit=10_000)["rows"]) == 10_000
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "history",
+        "forecast",
+        "diagnostics",
+        "crossing?above=9&horizon=9",
+        "state?ahead=9",
+        "state?at=1",
+    ],
+)
+def test_work_stops_when_its_client_leaves(client, monkeypatch, asked):
     create(client, LEVEL, timed([1, 2, 3]))
-    query = b"above=9&horizon=9" * (path == "crossing")
+    path, _, query = asked.partition("?")
     engine = client.app_state["sessions"].slots.published("s").engine
     working, sent, chunks = [], [], engine.chunks
 
@@ -75,7 +92,7 @@ def test_work_stops_when_its_client_leaves(client, monkeypatch, path):
         sent.append(message)
 
     monkeypatch.setattr(engine, "chunks", endless)
-    scope = {"type": "http", "method": "GET", "path": f"{S}/{path}", "query_string": query}
+    scope = {"type": "http", "method": "GET", "path": f"{S}/{path}", "query_string": query.encode()}
     scope |= {"headers": [], "state": client.app_state}
     client.portal.call(client.app, scope, receive, send)
     assert b"went away" in sent[-1]["body"]

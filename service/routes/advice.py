@@ -7,7 +7,7 @@ from typing import Annotated
 import orjson
 from fastapi import APIRouter, Query, Request, Response
 
-from service.routes.attending import read_stored
+from service.routes.attending import attended, read_stored
 from service.routes.bodies import read_json, read_upload, sessions_of, work_on
 from service.routes.reference import answers
 from service.routes.replies import Name, json_reply
@@ -69,7 +69,8 @@ async def post_decide_on_state(
     document = await read_json(request, body) if body.body else {}
     spec = await work_on(request, body, validated, LiveDecideSpec, document, "request")
     work = partial(decide, spec, await sessions.snapshot(name))
-    return json_reply(await at_moment(sessions, name, spec.moment(query), work))
+    with attended(request) as budget:
+        return json_reply(await at_moment(sessions, name, spec.moment(query), budget, work))
 
 
 @router.get("/diagnostics", responses=answers(Diagnostics))

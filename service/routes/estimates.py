@@ -5,6 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from estimators.filters.protocol import Carry
 from service.routes.attending import attended, read_stored
 from service.routes.bodies import read_upload, sessions_of, work_on
 from service.routes.reference import answers, table_body
@@ -19,10 +20,18 @@ from service.routes.replies import (
 from service.schemas.answers import Rows, State
 from service.schemas.queries import ForecastQuery, PredictQuery, SessionHistoryQuery, StateQuery
 from service.sessions import future, past
+from service.sessions.budget import Budget
 from service.sessions.moments import at_moment
-from service.sessions.snapshot import state_json
+from service.sessions.snapshot import Source, state_json
+
+# Each smoothed page has to go through all later rows, so there had better be few.
+_SMOOTHED_PAGE_ROWS = 200_000
 
 router = APIRouter(prefix="/v1/sessions/{name}", tags=["Estimates"])
+
+
+def _described(source: Source, carry: Carry, _: Budget) -> bytes:
+    return state_json(source.engine, carry, source.dates)
 
 
 @router.get("/state", responses=answers(State))
@@ -33,14 +42,8 @@ async def get_state(
     sessions = sessions_of(request)
     if query.at is None and query.ahead is None:
         return json_reply((await sessions.snapshot(name)).state)
-    return json_reply(
-        await at_moment(
-            sessions,
-            name,
-            query,
-            lambda source, carry, _: state_json(source.engine, carry, source.dates),
-        )
-    )
+    with attended(request) as budget:
+        return json_reply(await at_moment(sessions, name, query, budget, _described))
 
 
 @router.get("/history", responses=answers(Rows, tables=True))
@@ -50,6 +53,8 @@ async def get_history(
     """The estimate at each stored row, beside what was measured and expected; or on a grid."""
     media = wanted_media(request, query)
     window = window_of(query, media, time.time_ns())
+    if query.smoothed and window.limit and "limit" not in request.query_params:
+        window = window._replace(limit=_SMOOTHED_PAGE_ROWS)
     page = await read_stored(
         request, name, lambda source, *at: past.history(source, window, query, *at)
     )

@@ -56,7 +56,8 @@ def table_body(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _example(spec: type[BaseModel]) -> Any:
-    return spec.model_json_schema()["examples"][0]
+    extra: Any = spec.model_config["json_schema_extra"]
+    return extra["examples"][0]
 
 
 def _of_kinds(kinds: Iterable[str]) -> dict[str, Any]:

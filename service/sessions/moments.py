@@ -16,10 +16,11 @@ async def at_moment[Result](
     sessions: Sessions,
     name: str,
     query: StateQuery,
+    budget: Budget,
     work: Callable[[Source, Carry, Budget], Result],
 ) -> Result:
     """Do work in a thread, on the carry at that moment: by default, at the newest row."""
-    snapshot, now, budget = await sessions.snapshot(name), time.time_ns(), Budget(sessions.settings)
+    snapshot, now = await sessions.snapshot(name), time.time_ns()
     if query.at is None:
         ahead = "0" if query.ahead is None else query.ahead
         return await sessions.compute(
@@ -33,5 +34,5 @@ async def at_moment[Result](
             lambda: work(snapshot, future.carry_at(snapshot, snapshot.carry, at, budget), budget)
         )
     return await sessions.read(
-        name, lambda source, view, left: work(source, past.carry_at(source, at, view, left), left)
+        name, lambda source, view, _: work(source, past.carry_at(source, at, view, budget), budget)
     )

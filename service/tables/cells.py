@@ -163,9 +163,8 @@ def read_identifiers(column: Column) -> NDArray[np.object_]:
     odd = np.arange(len(series))
     if series.dtype == pl.String:
         for start in in_turns(range(0, len(series), _TEXTS_A_TURN)):
-            identifiers[start : start + _TEXTS_A_TURN] = series.slice(
-                start, _TEXTS_A_TURN
-            ).to_list()
+            some = slice(start, start + _TEXTS_A_TURN)
+            identifiers[some] = series[some].to_list()
         # No word for "not measured" has a digit.
         odd = (series.str.starts_with("'") | ~series.str.contains("[0-9]")).arg_true().to_numpy()
     for row, text in leftovers(series, odd, lambda _, cell: _identifier(cell)):

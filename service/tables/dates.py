@@ -153,9 +153,8 @@ def _days_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     )
     hours = _mapped(hour.fill_null("") + half.fill_null(""), _iso_hour)
     zones = _mapped(zone.fill_null(""), iso_offset)
-    return (day + " " + year.fill_null(""))[places], hours[places] + rest.fill_null("") + zones[
-        places
-    ]
+    days = day + " " + year.fill_null("")
+    return days[places], hours[places] + rest.fill_null("") + zones[places]
 
 
 def _mapped(parts: pl.Series, rule: Callable[[str], str | None]) -> pl.Series:

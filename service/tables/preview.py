@@ -16,6 +16,8 @@ from service.tables.table import Table, as_series, as_text
 
 _SHOWN = 80  # characters of a cell
 _BLANK = rf"(?i)^\s*({'|'.join(NOT_MEASURED)})\s*$"
+_SCHEMA = {"heading": str, "name": str, "holds": str, "is_time": bool, "has_unit": bool}
+_SCHEMA |= {"rises": bool, "distinct": int, "first": str}
 
 
 def _time_columns(table: Table, decimal: str | None) -> dict[str, survey.Content]:
@@ -53,13 +55,4 @@ def preview(table: Table, decimal: str | None) -> tuple[pl.DataFrame, int]:
         first = first and first.strip()[:_SHOWN]
         timed = heading in timing, not counts_seconds(headings.stated(heading))
         rows.append((heading, names[heading], holds, *timed, rises, distinct, first))
-    text, flag = pl.String, pl.Boolean
-    schema: dict[str, Any] = {
-        "heading": text,
-        "name": text,
-        "holds": text,
-        "is_time": flag,
-        "has_unit": flag,
-    }
-    schema |= {"rises": flag, "distinct": pl.Int64, "first": text}
-    return pl.DataFrame(rows, schema, orient="row"), int(counted.sum())
+    return pl.DataFrame(rows, _SCHEMA, orient="row"), int(counted.sum())
