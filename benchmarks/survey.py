@@ -4,6 +4,8 @@ A job's floor is what its kernel takes in this process, or Polars for a format, 
 request or command. Its gap is its time over that. Its growth is its time for each row that it
 needs at the large size, over the same at the small one.
 
+Memory is read from /proc, so this needs Linux.
+
 `python -m benchmarks.survey [GROUP…]` prints every row. The groups are fits, classifiers,
 decisions, each kind of model, formats, commands and fleets.
 """
@@ -78,10 +80,14 @@ def measure(folder):
     for row in worst(rows, lambda row: row.worse.gap, WORST_GAPS):
         worse = row.worse
         floor = f"its floor, {worse.floor * 1000:,.1f} ms"
-        yield Result(f"Gap: {row.what}", shown(worse), floor, 1 / worse.gap, 1 / GAP_TARGET)
-    for row in worst(rows, lambda row: row.growth, WORST_GROWTHS):
+        yield Result(
+            f"Gap to the kernel: {row.what}", shown(worse), floor, 1 / worse.gap, 1 / GAP_TARGET
+        )
+    # For the slowest kernels, the two sizes are too close to show any growth.
+    grown = [row for row in rows if row.large.rows >= 10 * row.small.rows]
+    for row in worst(grown, lambda row: row.growth, WORST_GROWTHS):
         sizes = shown(row.large), shown(row.small)
-        yield Result(f"Growth: {row.what}", *sizes, 1 / row.growth, 1 / GROWTH_TARGET)
+        yield Result(f"Growth with size: {row.what}", *sizes, 1 / row.growth, 1 / GROWTH_TARGET)
     most = max(rows, key=lambda row: row.large.memory)
     what, taken = f"The most memory that a job adds: {most.what}", most.large.memory
     ours = f"{taken:,.0f} MiB with {most.large.rows:,} rows"

@@ -36,7 +36,8 @@ def _fitting(spec, frame, target):
     """The seconds of all the fits that an answer takes, the model, and its features."""
     x, models = spec.features(frame.select(spec.columns).to_numpy(order="c")), []
     sample = Sample(x, frame[target].to_numpy(writable=True))
-    once = best(lambda: models.append(spec.fit(sample, lambda: None)))
+    with np.errstate(all="ignore"):
+        once = best(lambda: models.append(spec.fit(sample, lambda: None)))
     return once * (1 + spec.refits(len(frame))), models[0], x
 
 

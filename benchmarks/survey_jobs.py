@@ -182,7 +182,9 @@ def fleet_jobs(servers, rows):
         for path in ("/api/v2/write", "/write"):
             write = "POST", f"{path}?precision=s", lines, "text/plain"
             what = f"`{path}`" + (" of a retry" if path == "/write" else "")
-            jobs[what] = once(parsing + row * sessions, sessions, *write)
+            jobs[what] = server.timed(
+                sessions, parsing + row * sessions, sessions, *write, repeat=seconds
+            )
         for path, floor in reads.items():
             jobs[f"a fleet's `GET …{path.partition('?')[0]}`"] = timed(*floor, "GET", fleet + path)
         jobs["a fleet's `events`"] = timed(listing, sessions, "GET", f"{fleet}/events?all=true")

@@ -26,7 +26,7 @@ from service.settings import Settings
 from service.tables.formats import ARROW, JSON
 
 LARGE = 2_000_000  # rows: ten times a usual large table
-HORIZON = 600
+HORIZON = 60
 PLAIN = {"kind": "level", "channels": ["y"], "measurement_std": 0.05, "process_std": 0.01}
 
 
