@@ -43,3 +43,13 @@ def test_a_table_that_comes_again_with_another_channel_keeps_its_noise(client):
 def test_coarse_readings_that_share_times_and_agree_by_chance_all_teach(client):
     learned = filtered(client, LEARNS, table(t=T // 10, y=Y.round()))["learned"]
     assert learned["measurement_std"]["y"] == pytest.approx(Y.round().std(), rel=0.05)
+
+
+def test_equal_readings_at_other_inputs_are_no_copies(client):
+    model = {"kind": "regression", "target": "y", "inputs": ["x"]}
+    y = np.r_[Y[:20], np.repeat(Y[20:40] / 10, 14)]
+    timed = filtered(client, model, table(t=np.r_[T[:20], 20 + T[:280] // 14], x=Z, y=y))
+    apart = filtered(client, model, table(t=T, x=Z, y=y))
+    assert timed["learned"]["measurement_std"] == pytest.approx(
+        apart["learned"]["measurement_std"], rel=0.01
+    )

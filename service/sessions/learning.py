@@ -21,6 +21,7 @@ from service.sessions.schedule import Mark, Plan, Schedule
 from service.sessions.snapshot import Snapshot, Source
 from service.store.records import Session, Write
 from service.store.view import View
+from service.tables.intake import Layout
 
 # How far back to look for the readings of a channel that seldom reports.
 _MOST_ROWS = 16 * WINDOW
@@ -55,23 +56,24 @@ def _newest(engine: Engine, backward: Iterable[Readings], quotas: dict[str, int]
     return Readings(window.times, window.names, values, tags=window.tags)[oldest:]
 
 
-def _without_copies(rows: Readings, channels: tuple[str, ...]) -> Readings:
+def _without_copies(rows: Readings, layout: Layout) -> Readings:
     """A channel whose readings of one time hardly ever differ was copied, not measured again.
 
     Taken at their word, its copies would show a sensor with no noise at all.
     """
     if (rows.times[1:] > rows.times[:-1]).all():
         return rows
-    rows, thinned = replace(rows, values=rows.values.copy()), np.zeros(len(rows), np.bool_)
-    for column in compress(rows.values.T, np.isin(rows.names, channels)):
+    rows, inputs = replace(rows, values=rows.values.copy()), rows.select(layout.inputs)
+    thinned = np.zeros(len(rows), np.bool_)
+    for column in compress(rows.values.T, np.isin(rows.names, layout.channels)):
         places = np.flatnonzero(~np.isnan(column))
         again = np.flatnonzero(np.diff(rows.times[places]) == 0)
-        later = places[again + 1]
-        times, equal = rows.times[later], column[later] == column[places[again]]
-        if len(np.unique(times[~equal])) < _SELDOM * len(np.unique(times)):
-            column[later[equal]], thinned[later[equal]] = np.nan, True
+        first, then = places[again], places[again + 1]
+        differs = (column[then] != column[first]) | (abs(inputs[then] - inputs[first]) > 0).any(1)
+        if len(np.unique(rows.times[then[differs]])) < _SELDOM * len(np.unique(rows.times[then])):
+            column[then[~differs]], thinned[then[~differs]] = np.nan, True
     # A row with nothing measured would end a hold.
-    return rows[~(thinned & np.isnan(rows.select(channels)).all(axis=1))]
+    return rows[~(thinned & np.isnan(rows.select(layout.channels)).all(axis=1))]
 
 
 class Course(NamedTuple):
@@ -125,7 +127,7 @@ def teach(
         # Getting to the newest readings takes some noise, which the oldest can give.
         guide = teach(engine, opening, budget)[0]
     quotas = dict.fromkeys(engine.layout.channels, WINDOW) if quotas is None else quotas
-    rows = _without_copies(course.window(engine, quotas), engine.layout.channels)
+    rows = _without_copies(course.window(engine, quotas), engine.layout)
     carry = course.before(guide, rows, budget)
     saved = guide.filter.save(carry) if carry.marks.item(COUNT) else None
     block, asked = engine.block(rows, patience=budget.left), asked or engine.learners

@@ -99,7 +99,7 @@ def blanks(column: Column) -> int:
     """How many of its cells are not measured."""
     series = as_series(column)
     if series.dtype.is_numeric():
-        return len(series) - len(series.cast(pl.Float64).drop_nans().drop_nulls())
+        return int(np.isnan(series.cast(pl.Float64).to_numpy()).sum())
     odd = as_texts(series)
     odd = odd.filter(~odd.cast(pl.Float64, strict=False).is_finite().fill_null(False))
     return sum(count for text, count in spellings(odd).items() if is_blank(text))
