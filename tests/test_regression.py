@@ -155,3 +155,17 @@ def test_powers_of_an_input_far_from_zero_keep_their_digits(client, centre, reac
     weights = np.vander([0.5], degree + 1) @ np.linalg.pinv(np.vander(u, degree + 1))
     assert row["y_expected"] == pytest.approx((weights @ y).item(), abs=1e-6)
     assert row["y_curve_std"] == pytest.approx(np.linalg.norm(weights), rel=1e-6)
+
+
+@pytest.mark.parametrize(("centre", "reach", "degree"), [(2020, 5, 3), (300, 0.01, 2)])
+def test_nearly_collinear_terms_keep_honest_error_bars(client, centre, reach, degree):
+    rng = np.random.default_rng(0)
+    u, y = rng.uniform(-1, 1, 60), rng.normal(size=60)
+    model = {"kind": "regression", "target": "y", "terms": [f"x^{k + 1}" for k in range(degree)]}
+    create(client, model | {"measurement_std": 1}, table(x=centre + reach * u, y=y))
+
+    (row,) = ok(client.post(f"{S}/predict", json={"x": centre + reach / 2}))["rows"]
+
+    weights = np.vander([0.5], degree + 1) @ np.linalg.pinv(np.vander(u, degree + 1))
+    assert row["y_expected"] == pytest.approx((weights @ y).item(), abs=0.01 * row["y_curve_std"])
+    assert row["y_curve_std"] == pytest.approx(np.linalg.norm(weights), rel=0.01)

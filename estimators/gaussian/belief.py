@@ -294,11 +294,13 @@ def _apply_gain(
     U, d = belief.factor
     deviations(scratch.third, belief.factor, n)
     size = magnitude(h, scratch.third, n)
+    # A noisy reading makes nothing exact, however much cancels between nearly collinear ones.
+    share = 1.0 if r == 0 else 1e-16
     for k in range(n):
         copy(scratch.stack[k], U[k], n)
         add(scratch.stack[k], gain, -dot(U[k], h, n), n)
         scratch.weights[k] = d[k]
-        scratch.floor[k] = (scratch.third[k] + abs(gain[k]) * size) ** 2
+        scratch.floor[k] = share * (scratch.third[k] + abs(gain[k]) * size) ** 2
     copy(scratch.stack[n], gain, n)
     scratch.weights[n] = r
     triangularize_singular(belief.factor, scratch, n + 1, n)
