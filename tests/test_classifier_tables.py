@@ -25,6 +25,9 @@ def test_an_input_keeps_its_form_as_dates_or_numbers(client):
     assert classified(client, {"made": "2026-01-01"}) == classified(client, {"made": 1767225600})
     for row in {"made": 2026}, {"made": 46023, "note": "a"}:
         assert "held dates" in refused(client.post(f"{C}/classify", json=row))
+    stored(put(client, spec, table(made=days, y=y), timezone="Asia/Tokyo"))
+    assert "Asia/Tokyo" in refused(client.post(f"{C}/classify", json={"made": "2026-01-01"}))
+    assert classified(client, {"made": "2026-01-01T00:00Z"})
     stored(put(client, spec, table(made=2000 + np.arange(20) % 13, y=y)))
     assert "held numbers" in refused(client.post(f"{C}/classify", json={"made": "2006-01-01"}))
 

@@ -151,6 +151,20 @@ def test_dates_count_as_seconds(client, days):
     assert predicted(client, {"date": 1773489600})["rows"] == rows
 
 
+def test_a_fit_of_local_times_takes_none_as_utc_unasked(client):
+    hours = {"columns": {"at": [f"2026-07-01 0{hour}:00" for hour in range(3)], "y": [0, 1, 2]}}
+    spec, zone = LINE | {"inputs": ["at"], "data": hours}, "?timezone=Europe/Paris"
+    ok(client.put(F + zone, json=spec), 201)
+
+    def asked(at, query=""):
+        return client.post(f"{F}/predict{query}", json={"at": at})
+
+    assert zone in refused(asked("2026-07-01 01:00"))
+    alike = ("2026-07-01 01:00", zone), ("2026-06-30 23:00", "?timezone=UTC")
+    for way in *alike, ["2026-06-30T23:00Z"], [1782860400]:
+        assert ok(asked(*way))["rows"][0]["y_expected"] == pytest.approx(1)
+
+
 @pytest.mark.parametrize("packed", [bytes, gzip.compress])
 def test_a_multipart_body_must_be_whole(client, packed):
     head = '--b\r\nContent-Disposition: form-data; name="{}"\r\n\r\n'.format

@@ -1,5 +1,6 @@
 """What a stored classifier makes of the rows of a table."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from service.classifiers.job import Kept
 from service.errors import Invalid, listed
 from service.fits.packing import unpack
 from service.fits.samples import complete_rows
+from service.fits.zones import read_beside
 from service.schemas.classifiers.kinds import parse_classifier
 from service.schemas.classifiers.spec import ClassifySpec
 from service.schemas.decisions import Policy, shares
@@ -33,7 +35,7 @@ class Decider:
 
     def __init__(self, text: str, models: bytes) -> None:
         self._spec = spec = parse_classifier(orjson.loads(text))
-        self._model, classes, spans, dated = unpack(Kept, models, spec.stored, 1)[0]
+        self._model, classes, spans, dated, self._zone = unpack(Kept, models, spec.stored, 1)[0]
         self._forms, (low, high) = Forms.of(spec.columns, dated, spans), spans
         self.size, self._columns, self._choices = len(models), spec.columns, spec.choices
         self._keys = _KEYS.difference(map(caseless, spec.columns))
@@ -81,7 +83,8 @@ class Decider:
     def classify(self, keys: Any, table: Table, query: CellsQuery, budget: Budget) -> Results:
         policy, priors = self._rule(keys)
         budget.hold(table.rows * max(len(policy.classes) + len(policy.choices), self._spec.width))
-        numbers = read_table(table, self._columns, (), query, choices=self._choices)
+        read = partial(read_table, table, self._columns, (), choices=self._choices)
+        numbers = read_beside(self._zone, read, query)
         self._forms.check(numbers)
         complete = complete_rows(values := numbers.values)
         rows = values if complete.all() else values[complete]

@@ -39,6 +39,7 @@ class Kept(NamedTuple):
     classes: NDArray[np.str_]
     spans: Floats  # the lowest and the highest of each input
     dated: Floats  # by input, 1 if it held dates
+    zone: str = ""  # as in `Job`
 
 
 class Draft(NamedTuple):
@@ -160,5 +161,5 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
     answer["findings"] = [*job.findings, *on_strays, *answer["findings"]]
     spans = np.array([values.min(axis=0), values.max(axis=0)])
     dated = np.isin(spec.columns, numbers.dated).astype(np.float64)
-    kept = Kept(model, np.array(policy.classes), spans, dated)
+    kept = Kept(model, np.array(policy.classes), spans, dated, job.zone)
     return Outcome.of(name, spec, sample.rows, answer | selected | numbers.remarks, [kept])

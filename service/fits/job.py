@@ -39,6 +39,7 @@ class Job(NamedTuple):
     numbers: Numbers
     seconds: float  # roughly
     findings: tuple[str, ...] = ()  # on how the table was read
+    zone: str = ""  # the one that the request gave for its dates
 
     @staticmethod
     def of(
@@ -50,7 +51,7 @@ class Job(NamedTuple):
         budget.hold(max(spec.cells(table.rows) for spec in specs))
         optional = [name for name in stds if name not in needed]
         numbers = read_table(table, list(needed), optional, query, specs[0].if_missing, choices)
-        return Job(plan, numbers, _seconds(plan, table.rows))
+        return Job(plan, numbers, _seconds(plan, table.rows), zone=query.timezone or "")
 
     def digest(self) -> bytes:
         """The same for the same request, however its table was written."""
@@ -186,7 +187,7 @@ def perform(job: Job, name: str | None, budget: Budget) -> Outcome:
             except Unfittable as error:
                 which = f"For {shown(target)}: " * (len(spec.targets) > 1)
                 raise Invalid(f"{which}{error}") from None
-            fitted += [own] if own else []
+            fitted += [own._replace(zone=job.zone)] if own else []
     several = isinstance(getattr(spec, "target", None), list)
     answer = ({"targets": reports} if several else reports[target]) | selected | numbers.remarks
     rows = max(report["count"] for report in reports.values())

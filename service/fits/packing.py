@@ -18,6 +18,7 @@ class Fitted(NamedTuple):
     recent: Floats  # the last rows of those columns, as far back as lags look
     dated: Floats  # by column, 1 if it held dates
     t_is_seconds: bool  # as in `Numbers`
+    zone: str = ""  # as in `Job`
 
 
 def _flat(prefix: str, value: Any) -> Iterator[tuple[str, Any]]:

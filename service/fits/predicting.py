@@ -1,6 +1,7 @@
 """What a stored fit expects at the rows of a table."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from service.errors import Invalid, listed
 from service.fits.excerpt import Excerpt
 from service.fits.packing import Fitted, unpack
 from service.fits.samples import complete_rows, given_stds, std_columns
+from service.fits.zones import read_beside
 from service.schemas.fits.kinds import parse_fit
 from service.schemas.queries import CostsQuery, FitPredictQuery
 from service.sessions.budget import Budget
@@ -66,7 +68,8 @@ class Predictor:
 
     def predict(self, table: Table, query: FitPredictQuery, budget: Budget) -> Results:
         spec, parts = self.spec, []
-        numbers = read_table(table, self._columns, self._stds, query)
+        read = partial(read_table, table, self._columns, self._stds)
+        numbers = read_beside(self.fitted[0].zone, read, query)
         self._forms.check(numbers)
         values = numbers.select(self._columns)
         stds = [given_stds(spec, numbers, target) for target in spec.targets]
