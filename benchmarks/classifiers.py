@@ -104,7 +104,7 @@ def losses(client, kind):
         theirs.append(cost(y, cross_val_predict(tuned, x, y, cv=folds)))
     ours, plain, theirs = map(np.mean, (ours, plain, theirs))
     return Result(
-        f"`{kind}`: breast-cancer loss at {MISS}:1",
+        f"`{kind}` classifier: loss a row on breast-cancer data, where a miss costs {MISS}",
         f"{ours:.3f} (most probable class: {plain:.3f})",
         f"TunedThresholdClassifierCV {theirs:.3f}",
         theirs / ours,
@@ -130,7 +130,7 @@ def fitting(client, kind, x, y):
     ours = min(seconds(lambda: found.update(put(client, table, kind=kind))) for _ in range(2))
     its = seconds(peer)
     return Result(
-        f"`{kind}`: fit and cross-validate {len(x):,} by {x.shape[1]}, {y.max() + 1} classes",
+        f"`{kind}` classifier: fitting and cross-validating {len(x):,} rows of {x.shape[1]} inputs",
         f"{ours:.2f} s, log loss {found['log_loss']:.3f}",
         f"scikit-learn {its:.2f} s, {found['theirs']:.3f}",
         its / ours,
@@ -146,7 +146,9 @@ def one_row(client):
     with running([sys.executable, "-m", "benchmarks.handmade_classifier"]) as (_, other):
         theirs = wrk(other, SECONDS, "BODY", f"{PATH}/classify", body)[0]
     reference = f"FastAPI + scikit-learn {theirs:,.0f}/s"
-    return Result("`classify`, one row of 30 inputs", f"{ours:,.0f}/s", reference, ours / theirs, 3)
+    return Result(
+        "One-row `classify` requests, 30 inputs", f"{ours:,.0f}/s", reference, ours / theirs, 3
+    )
 
 
 def measure(folder):

@@ -12,8 +12,8 @@ CALLS = 300
 QUESTIONS = {
     "a threshold": "y > 2",
     "a band, by `abs`": "abs(y - 1) > 2",
-    "two states, sampled": "y > 2 and y_rate > 0",
-    "the same for a very rare class": "y > 55 and y_rate > 0",
+    "two states at once": "y > 2 and y_rate > 0",
+    "two states at once, with a very rare class": "y > 55 and y_rate > 0",
 }
 
 
@@ -30,4 +30,4 @@ def measure(folder):
             body = {"classes": {"high": condition, "fine": "else"}, "ahead": 10}
             took = median(partial(client.post, f"{S}/decide", json=body))
             times = f"{took * 1e3:.2f} ms", f"`state?ahead=` {state * 1e3:.2f} ms"
-            yield Result(f"`decide` on {what}", *times, state / took, 0)
+            yield Result(f"A session's `decide` over HTTP, on {what}", *times, state / took, 0)

@@ -83,7 +83,7 @@ def beside(port, what, spec, data, peers):
     best = dict(zip(calls, np.min(rounds, axis=0) * 1e3, strict=True))
     for way in ours:
         for name, (_, target) in peers.items():
-            theirs, size = f"{name} {best[name]:.1f} ms", f"{len(x):,} by {len(names)}"
+            theirs, size = f"{name} {best[name]:.1f} ms", f"{len(x):,} rows of {len(names)} inputs"
             label = f"{what}, {size}, {way}"
             yield Result(label, f"{best[way]:.1f} ms", theirs, best[name] / best[way], target)
 
@@ -99,12 +99,12 @@ def large(port):
             "statsmodels": (partial(with_errors, x, y), 2),
             "scikit-learn, no errors": (partial(LinearRegression().fit, x, y), 1),
         }
-        yield from beside(port, "Least squares", {}, data, peers)
+        yield from beside(port, "Least squares with errors", {}, data, peers)
     ridge = {"method": "ridge", "select": {"by": "loo", "over": {"penalty": PENALTIES}}}
     for size in ((200_000, 20), (5000, 100), (500, 10)):
         x, y, _ = data = problem(*size)
         peers = {"RidgeCV": (partial(RidgeCV(PENALTIES).fit, x, y), 2)}
-        yield from beside(port, "50 penalties by `loo`", ridge, data, peers)
+        yield from beside(port, "Ridge, choosing among 50 penalties by `loo`", ridge, data, peers)
 
 
 def small(connection, port):
@@ -123,12 +123,22 @@ def small(connection, port):
     fitting = statistics.median(
         seconds(partial(send, connection, "POST", "/v1/fits", body)) for _ in range(500)
     )
-    yield Result("A cubic on 100 rows", f"{fitting * 1e3:.1f} ms", "10 ms", 0.01 / fitting, 1)
+    yield Result(
+        "Fitting a cubic to 100 rows over HTTP",
+        f"{fitting * 1e3:.1f} ms",
+        "10 ms",
+        0.01 / fitting,
+        1,
+    )
     ours, posting = (
         np.median([[seconds(predict), seconds(post)] for _ in range(3000)], axis=0) * 1e6
     )
     yield Result(
-        "One-row `predict`", f"{ours:.0f} µs", f"a POST {posting:.0f} µs", posting / ours, 1
+        "One-row `predict` from a stored fit over HTTP",
+        f"{ours:.0f} µs",
+        f"a reading's POST {posting:.0f} µs",
+        posting / ours,
+        1,
     )
     slow = fit | {"method": "bayes", "prior": {"mean": 0, "std": 1}}
     slow["select"] = {"by": "loo", "over": {"degree": list(range(1, 13)) * 5}}

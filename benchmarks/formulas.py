@@ -113,7 +113,7 @@ PROBLEMS = {
         [0.01, 0.01, 0.01, 0.002, 0.0005],
         [0.3, 0.01, 0.3],
     ),
-    "ring of 20": Problem(
+    "Lorenz's ring": Problem(
         {
             f"x{i}": f"x{i} + 0.01*((x{(i + 1) % RING} - x{(i - 2) % RING})*x{(i - 1) % RING} - "
             f"x{i} + 8)"
@@ -243,9 +243,9 @@ def gaussian_steps():
                 ("dynamax", "FilterPy"), theirs, problem.targets, strict=True
             ):
                 yield Result(
-                    f"{method.upper()} step, {name}",
+                    f"`{method}` step, {name}, {len(problem.start)} states",
                     f"{cost:,.0f} ns",
-                    f"{peer} {taken:,.0f}",
+                    f"{peer} {taken:,.0f} ns",
                     taken / cost,
                     target,
                 )
@@ -292,8 +292,8 @@ def particle_steps():
             )
             np.testing.assert_allclose(score, theirs(), 5e-3)
             cost, taken = quickest(ours, theirs, repeats=5) / rows / count * 1e9
-            what = f"Particle-step, {peer.__name__.lower()}, {count:,} particles"
-            yield Result(what, f"{cost:.1f} ns", f"particles {taken:.1f}", taken / cost, 2)
+            what = f"One particle's step, {peer.__name__.lower()} model, {count:,} particles"
+            yield Result(what, f"{cost:.1f} ns", f"particles {taken:.1f} ns", taken / cost, 2)
 
 
 def through_http(folder):
@@ -314,7 +314,7 @@ def through_http(folder):
                     )
                 )
             yield Result(
-                f"Creating a tracker, {method}, worst of 20",
+                f"Creating a session from a tracker's formulas, `{method}`, worst of 20",
                 f"{max(taken) * 1e3:.1f} ms",
                 "50 ms",
                 0.05 / max(taken),
@@ -335,9 +335,9 @@ def through_http(folder):
             cost, taken = (
                 quickest(call, with_filterpy(problem, method, y)) / [ROWS, FILTERPY_ROWS] * 1e9
             )
-            what = f"{method.upper()} row through /v1/filter, CSV in and out, tracker"
+            what = f"`{method}` row through `/v1/filter`, CSV in and out, tracker"
             yield Result(
-                what, f"{cost:,.0f} ns", f"FilterPy in memory {taken:,.0f}", taken / cost, 2
+                what, f"{cost:,.0f} ns", f"FilterPy in memory {taken:,.0f} ns", taken / cost, 2
             )
 
 

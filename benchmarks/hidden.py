@@ -54,6 +54,6 @@ def measure(_):
             np.testing.assert_allclose(ours, theirs, atol=1e-9)
         rounds = [[seconds(run) for run in runs] for _ in range(REPEATS)]
         cost, scaling, log = np.min(rounds, axis=0) / rows * 1e9
-        what = f"Hidden Markov filter, smoother and Viterbi, {n} states"
-        peers = f"hmmlearn {scaling:,.0f} (scaling), {log:,.0f} (log)"
+        what = f"`hmm` of {n} states: a row filtered, smoothed and decoded"
+        peers = f"hmmlearn {scaling:,.0f} ns (scaling), {log:,.0f} ns (log)"
         yield Result(what, f"{cost:,.0f} ns", peers, min(scaling, log) / cost, TARGET)

@@ -79,10 +79,10 @@ def compared(kind, rows, inputs, keys, theirs, predict, tolerance):
     np.testing.assert_allclose(ours(x[:50]), predict(theirs, x[:50]), 0, tolerance)
     calls = lambda: ours(x[:1]), lambda: predict(theirs, x[:1])
     one = np.median([[seconds(call) for call in calls] for _ in range(PREDICTIONS)], axis=0) * 1e6
-    what = f"`{kind}`{' with a kernel' * ('kernel' in keys)}, {rows:,} by {inputs}"
+    what = f"`{kind}`{' with a kernel' * ('kernel' in keys)}, {rows:,} rows of {inputs} input(s)"
     for title, (cost, peer), unit, target in (
-        (f"Fit {what}", fitting, "ms", TARGET),
-        (f"Predict one row from {what}", one, "µs", TARGET),
+        (f"Fitting {what}", fitting, "ms", TARGET),
+        (f"Predicting one row from {what}", one, "µs", TARGET),
     ):
         reference = f"scikit-learn {peer:,.0f} {unit}"
         yield Result(title, f"{cost:,.0f} {unit}", reference, peer / cost, target)

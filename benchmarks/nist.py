@@ -4,11 +4,14 @@
 docs/nist.md. PUBLIC_DATA names a folder with NIST's files in `nist/linear` and `nist/nonlinear`.
 """
 
+import http.client
+import json
 import os
 import sys
 import tempfile
 import warnings
 from collections import Counter
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +20,7 @@ import numpy as np
 import statsmodels.api as sm
 from scipy import linalg, optimize
 
+from benchmarks.fits import send
 from benchmarks.report import Result, seconds
 from estimators.fits.sample import Sample
 from service.schemas.fits.kinds import parse_fit
@@ -68,18 +72,22 @@ def by_lmfit(spec):
     return lambda: finite(function).fit(y, x=x, **spec["parameters"])
 
 
-def posted(client, spec):
-    return client.post("/v1/fits", json=spec).json()
-
-
 def measure(folder):
     if not (data := os.environ.get("PUBLIC_DATA")):
         return
     nonlinear = problems(data, "nonlinear").values()
     specs = [nist.nonlinear_spec(problem, start) for problem in nonlinear for start in (0, 1)]
     settings = Settings()
-    with serving(folder / "nist.db") as (_, client), np.errstate(all="ignore"):
-        runs = [(in_process(s, settings), partial(posted, client, s), by_lmfit(s)) for s in specs]
+    with (
+        serving(folder / "nist.db") as (_, client),
+        closing(http.client.HTTPConnection("127.0.0.1", client.base_url.port)) as connection,
+        np.errstate(all="ignore"),
+    ):
+        post = partial(send, connection, "POST", "/v1/fits")
+        runs = [
+            (in_process(spec, settings), partial(post, json.dumps(spec).encode()), by_lmfit(spec))
+            for spec in specs
+        ]
         times = [[[seconds(run) for run in own] for own in runs] for _ in range(REPEATS)]
     ours, served, theirs = np.min(times, axis=0).sum(axis=0)
     what, peer = f"NIST's {len(specs)} nonlinear fits", f"lmfit {theirs * 1e3:,.0f} ms"
@@ -99,7 +107,7 @@ def cell(problem, found):
 
 
 def by_estimand(client, spec):
-    answer = posted(client, spec)
+    answer = client.post("/v1/fits", json=spec).json()
     return [list(answer[key].values()) for key in ("mean", "std")] if "mean" in answer else None
 
 

@@ -70,10 +70,10 @@ def measure(folder):
             for name in MODELS.split():
                 spec = nist.nonlinear_spec(known[name], 1) | {"method": "mcmc"}
                 ours, theirs = our_rate(client, spec), emcee_rate(spec, known[name].numbers)
-                what = f"`mcmc` on {name}, effective draws a second"
+                what = f"`mcmc` on NIST's {name}, effective draws a second"
                 yield Result(what, f"{ours:,.0f}", f"emcee {theirs:,.0f}", ours / theirs, TARGET)
         for method in ("mcmc", "hierarchical"):
             found = coverage(client, method, RUNS)
             shares = ", ".join(f"{own:.1%}" for own in found)
-            what = f"`{method}`: 90% intervals cover, in {RUNS:,} runs"
+            what = f"`{method}`: how often three 90% intervals hold the truth, in {RUNS:,} runs"
             yield Result(what, shares, "90%", 1 - abs(found / 0.9 - 1).max(), 0.97)

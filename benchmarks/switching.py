@@ -72,5 +72,5 @@ def measure(_):
         np.testing.assert_allclose(runs[0](), runs[1](), atol=1e-9)
         rounds = [[seconds(run) for run in runs] for _ in range(REPEATS)]
         ours, theirs = np.min(rounds, axis=0) / ROWS * 1e6
-        what = f"Switching step, {k} modes of ({n},{m})"
-        yield Result(what, f"{ours:,.1f} µs", f"FilterPy {theirs:,.1f}", theirs / ours, TARGET)
+        what = f"`switching` step, {k} modes of {n} states and {m} channel(s)"
+        yield Result(what, f"{ours:,.1f} µs", f"FilterPy {theirs:,.1f} µs", theirs / ours, TARGET)
