@@ -171,7 +171,6 @@ def exactly(
         before *= len(middle)
     labels, mass = conditions.labels(points), _products(masses)
     if (unplaced := labels >= len(conditions.roots) - 1).any():
-        mass[unplaced] = _products(map(_without_slivers, cuts, masses, scalars, strict=True))[
-            unplaced
-        ]
+        trimmed = map(_without_slivers, cuts, masses, scalars, strict=True)
+        mass[unplaced] = _products(trimmed)[unplaced]
     return np.bincount(labels, mass, conditions.label_count).astype(np.float64)

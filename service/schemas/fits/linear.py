@@ -162,11 +162,17 @@ class LinearFitSpec(DesignFit):
         if not isinstance(self.penalize, str | None):
             self._tikhonov(self.penalize)
 
+    @cached_property
+    def _other_keys(self) -> str:
+        """All but the penalty."""
+        return self.model_dump_json(exclude={"penalty"})
+
     def retuned(self, changes: dict[str, Any]) -> Self | None:
         penalty = changes.get("penalty") if len(changes) == 1 and self.method == "ridge" else None
         if not (isinstance(penalty, float) or type(penalty) is int) or not 0 <= penalty <= LARGEST:
             return None
-        # The copy keeps the designs that are cached here.
+        # The copy keeps what is cached here.
+        _ = self._other_keys
         return self.model_copy(update={"penalty": float(penalty)})
 
     def _input_stds(self) -> Floats | None:
@@ -184,7 +190,8 @@ class LinearFitSpec(DesignFit):
         return matrix if whole else np.column_stack((np.zeros(len(rows)), matrix))
 
     def seconds(self, rows: int) -> float:
-        return super().seconds(rows * {"total": 10, "ridge": 4}.get(self.method, 1))
+        passes = {"total": 10, "ridge": 4 if self.penalty is None else 1}
+        return super().seconds(rows * passes.get(self.method, 1))
 
     def _pull(self, reduced: Reduced) -> Rows:
         """At a penalty of one."""
@@ -216,7 +223,7 @@ class LinearFitSpec(DesignFit):
             return None
         # One factoring serves penalties that are within 1e16 of each other.
         size = round(math.log10(self.penalty) / 16) if self.penalty else None
-        return self.model_dump_json(exclude={"penalty"}), size
+        return self._other_keys, size
 
     def left_out(self, rivals: Sequence[LinearFitSpec], sample: Sample, check: Check) -> Floats:
         reduced = self._reduced(sample, check)

@@ -29,7 +29,6 @@ from service.schemas.values import Vector
 from service.settings import Settings
 
 _EXAMPLE: dict[str, Any] = {"kind": "gp", "target": "y", "inputs": ["x"]}
-
 _UNCOVERED = 0.1
 
 
