@@ -66,6 +66,22 @@ def test_pca_of_many_rows_keeps_the_digits_of_its_smallest_factor(client, apart)
     assert_allclose(fitted(client, PCA2, x)["explained_variance"], variances, 1e-7)
 
 
+@pytest.mark.parametrize("rows", [25, 600])
+def test_pca_describes_the_factors_beside_an_input_that_dwarfs_them(client, rows):
+    """So large an input is the first factor, and the others are those of what it leaves."""
+    x = np.random.default_rng(2).normal(size=(rows, 3)) * [1e11, 3, 1]
+    x -= x.mean(axis=0)
+    rest = x[:, 1:] - np.outer(x[:, 0], x[:, 0] @ x[:, 1:]) / (x[:, 0] @ x[:, 0])
+    _, sizes, axes = np.linalg.svd(rest, full_matrices=False)
+    variances = np.append(x[:, 0] @ x[:, 0], sizes**2) / (rows - 1)
+    answer = fitted(client, PCA2, x)
+
+    assert_allclose(np.abs([*answer["loadings"][1].values()]), [0, *abs(axes[0])], atol=1e-5)
+    assert_allclose(answer["explained_variance_ratio"], variances[:2] / variances.sum(), 1e-4)
+    density = -(np.log(2 * np.pi * variances).sum() * rows + 3 * (rows - 1)) / 2
+    assert answer["log_likelihood"] == pytest.approx(density, 1e-5)
+
+
 def test_pca_keeps_a_small_factor_beside_unix_times_and_says_what_dominates(client):
     x = np.random.default_rng(1).normal(size=(100, 2)) * [1e7, 1e-2] + [1.8e9, 0]
 
@@ -232,6 +248,17 @@ def test_a_group_with_no_width_wins_only_if_it_is_real(
         x = np.random.default_rng(seed).normal(size=rows) + 8 * (np.arange(rows) % 2)
         x = np.append(np.round(x / step) * step, extra)
         assert fitted(client, spec, x[:, None])["selected"] == {"components": count}
+
+
+@pytest.mark.parametrize("flagged", [1, 6])
+def test_a_rare_flag_hides_no_groups(client, no_workers, flagged):
+    """Its rows may count as a third."""
+    odd = np.arange(400) % 2
+    x = np.random.default_rng(0).normal(size=400) + 6 * odd
+    rows = np.column_stack((x, odd * (np.arange(400) < 2 * flagged)))
+    spec = MIXTURE2 | {"select": {"by": "bic", "over": {"components": [1, 2, 3, 4]}}}
+
+    assert fitted(client, spec, rows)["selected"]["components"] in (2, 3)
 
 
 def test_a_mixture_says_when_it_collapses_or_stops_early(client, monkeypatch):

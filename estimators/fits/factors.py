@@ -157,7 +157,9 @@ def _in_features(
         signs = np.sign(scores[abs(scores).argmax(axis=0), np.arange(real)])
         directions, scores = directions * signs, scores * signs
         expansion = Expansion(kernel, marks.points, marks.weights(directions), -centre @ directions)
-    loadings, missed = (scores / sizes**2).T @ features / rows, missed / unit / unit
+    # A regression would magnify what rounding leaves of a large factor in a small one's scores.
+    loadings = directions.T if method is principal else (scores / sizes**2).T @ features / rows
+    missed = missed / unit / unit
     total = float(np.sum((spreads / unit) ** 2)) + missed
     shares = sizes**2 * np.sum(loadings**2, axis=1) / total
     left = total * (1 - shares.sum()) - missed

@@ -1,6 +1,7 @@
 """A mixture of Gaussians, fitted by expectation maximisation."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -73,7 +74,7 @@ class Mixture(NamedTuple):
     roots: Floats  # by component, the upper triangle R for which R·Rᵀ is its scaled precision
     converged: bool
     floor: float  # that was added to each scaled variance
-    # As `roots`, with a believable width for each collapsed component. Empty if there is none.
+    # As `roots`, with a believable width for each component. Empty if all have one.
     fair_roots: Floats = NOTHING
 
     @property
@@ -135,21 +136,25 @@ def _settled(found: Mixture, z: Floats) -> Flags:
 
 
 def _with_fair_roots(found: Mixture, z: Floats) -> Mixture:
-    """A component of a few rows gets the usual width of the others.
+    """A collapsed component of a few rows gets the usual width of the others.
 
-    One on a repeated value gets that of the readings' last digit: with a variance of Δ²/2π, its
-    density times Δ is the value's probability.
+    And none is narrower in any direction than the readings' last digit: at a variance of Δ²/2π, its
+    density times Δ is already a probability of one.
     """
-    if not (collapsed := found.collapsed).any():
-        return found
-    covs, settled = found.scaled_covs, _settled(found, z) | ~collapsed
+    covs, roots = found.scaled_covs, found.roots
+    if not (settled := _settled(found, z) | ~found.collapsed).all():
+        usual = np.diag(z.var(axis=0))
+        if settled.any():
+            usual = np.average(covs[settled], 0, found.weights[settled])
+        covs[~settled] += usual
+        roots = inverse_roots(covs)
     steps = np.array([np.diff(np.unique(own)).min(initial=np.ptp(own)) for own in z.T])
-    usual = np.diag(z.var(axis=0))
-    if settled.any():
-        usual = np.average(covs[settled], 0, found.weights[settled])
-    covs[~settled] += usual
-    covs[collapsed] += np.diag(steps**2 / math.tau)
-    return found._replace(fair_roots=inverse_roots(covs))
+    # Along these axes a component has a variance of one, and the last digit has these widths.
+    _, widths, axes = np.linalg.svd(steps[:, None] / math.sqrt(math.tau) * roots)
+    if settled.all() and widths.max() <= 1:
+        return found
+    added = np.sqrt(np.maximum(widths**2 - 1, 0))[..., None] * axes @ np.linalg.inv(roots)
+    return found._replace(fair_roots=inverse_roots(covs + added.mT @ added))
 
 
 class _Climb(NamedTuple):
@@ -198,6 +203,18 @@ def _distinct(z: Floats, enough: int) -> int:
     return early if early >= enough else int(alike(z).max()) + 1
 
 
+def _starts(z: Floats, components: int, count: int, seed: int, check: Check) -> Iterator[Floats]:
+    """The shares that each run of k-means gives, unless an earlier one grouped the rows alike."""
+    random, seen = np.random.RandomState(seed), set[int]()
+    for _ in range(count):
+        check()
+        means = library("sklearn.cluster").KMeans(components, n_init=1, random_state=random).fit(z)
+        _, firsts, groups = np.unique(means.labels_, return_index=True, return_inverse=True)
+        if (key := zlib.crc32(firsts[groups])) not in seen:
+            seen.add(key)
+            yield np.eye(components)[means.labels_]
+
+
 def fit(
     x: Floats,
     components: int,
@@ -222,19 +239,15 @@ def fit(
             f"{distinct:,} distinct row(s) are too few for {components:,} component(s). Add rows, "
             "or ask for fewer components."
         )
-    random = np.random.RandomState(seed)
-
     climb = _Climb(scaling, shape, _ROUGH_TOLERANCE if rough else _TOLERANCE, check)
 
-    def started() -> tuple[Mixture, float]:
-        check()
-        means = library("sklearn.cluster").KMeans(components, n_init=1, random_state=random)
-        found = climb.run(few, np.eye(components)[means.fit(few).labels_], FLOOR)
+    def climbed(shares: Floats) -> tuple[Mixture, float]:
+        found = climb.run(few, shares, FLOOR)
         return found if rough else climb.sharpened(few, *found)
 
     with guarded():
         best, _ = min(
-            (started() for _ in range(starts if components > 1 else 1)),
+            map(climbed, _starts(few, components, starts if components > 1 else 1, seed, check)),
             key=lambda found: (found[0].collapsed.sum(), -found[1]),
         )
         if len(few) < len(z):

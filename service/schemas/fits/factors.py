@@ -67,6 +67,13 @@ class FactorKeys(KernelKeys):
     def curve(self, model: Factors, x: Floats) -> Curve:
         return bare(model.mean(x))
 
+    def _loadings(self, model: Factors, sample: Sample) -> Floats:
+        if type(self).method is factors.principal:
+            return model.directions.T
+        scores = model.scores.at(sample.x) / model.stds
+        placed = model.scores.kernel.placed(sample.x)
+        return scores.T @ placed / (sample.rows - 1) / model.stds[:, None]
+
     def report(self, model: Factors, sample: Sample) -> Report:
         kernel, count = model.scores.kernel, len(model.stds)
         report = self.kernel_report(kernel) if self.kernel else {}
@@ -76,8 +83,7 @@ class FactorKeys(KernelKeys):
             "explained_variance_ratio": model.shares,
         }
         if self._linear:
-            scores = model.scores.at(sample.x) / model.stds
-            loadings = scores.T @ kernel.placed(sample.x) / (sample.rows - 1) / model.stds[:, None]
+            loadings = self._loadings(model, sample)
             report["loadings"] = [reports.by_name(self.inputs, own) for own in loadings]
         if self._linear and self.targets:
             slopes = model.directions @ model.slopes / kernel.lengths
