@@ -126,13 +126,17 @@ def fitting(client, kind, x, y):
         )
         theirs.fit(x, y)
 
+    def own():
+        found.update(put(client, table, kind=kind))
+
     # The first may wait for a worker to start.
-    ours = min(seconds(lambda: found.update(put(client, table, kind=kind))) for _ in range(2))
-    its = seconds(peer)
+    own()
+    rounds = [(seconds(own), seconds(peer)) for _ in range(3 if len(x) < 1000 else 1)]
+    ours, its = np.min(rounds, axis=0)
     return Result(
         f"`{kind}` classifier: fitting and cross-validating {len(x):,} rows of {x.shape[1]} inputs",
-        f"{ours:.2f} s, log loss {found['log_loss']:.3f}",
-        f"scikit-learn {its:.2f} s, {found['theirs']:.3f}",
+        f"{ours:.3g} s, log loss {found['log_loss']:.3f}",
+        f"scikit-learn {its:.3g} s, {found['theirs']:.3f}",
         its / ours,
         2,
     )
@@ -156,5 +160,5 @@ def measure(folder):
         yield one_row(client)
         with warnings.catch_warnings(action="ignore"):
             yield from (losses(client, kind) for kind in PEERS)
-            for x, y in cancer(), simulated(100_000, 20, 3):
+            for x, y in cancer(), simulated(40_000, 20, 3):
                 yield from (fitting(client, kind, x, y) for kind in PEERS)

@@ -60,7 +60,8 @@ def test_shrinkage_counts_in_rows(client):
 def test_logistic_matches_scikit_learn(client, rows, width, classes):
     x, y = blobs(rows + 20, width, classes)
     trained(client, "logistic", x[20:], y[20:], penalty=0.5, **RAW)
-    theirs = make_pipeline(StandardScaler(), LogisticRegression(C=2, solver="newton-cg", tol=1e-10))
+    peer = LogisticRegression(alpha=0.5, solver="newton-cg", tol=1e-10)
+    theirs = make_pipeline(StandardScaler(), peer)
     wanted = theirs.fit(x[20:], y[20:]).predict_proba(x[:20])
     assert_allclose(probabilities(client, x[:20]), wanted, atol=2e-4)
 
