@@ -19,7 +19,7 @@ from tests.test_posteriors import coverage
 
 MODELS = "Misra1a Chwirut2 Kirby2 Gauss1 Thurber MGH10 Bennett5"
 REPEATS, TARGET = 5, 10
-WALKERS, BURN_IN, STEPS = 32, 2000, 10_000
+WALKERS, BURN_IN, STEPS = 32, 1000, 5000
 RUNS = 1000
 
 

@@ -87,7 +87,8 @@ def scattered(misfit: Misfit) -> Iterator[Floats]:
             if spread > 0.5 and x.size:
                 # Places, widths and rates are of the size of a column, or of its reciprocal.
                 cells = x[rng.integers(len(x), size=count), rng.integers(x.shape[1], size=count)]
-                others = np.where(cells == 0, 1.0, cells) ** rng.choice([-1.0, 0.0, 1.0], count)
+                powers = rng.choice([-1.0, 0.0, 1.0], count)
+                others: Floats = np.where(cells == 0, 1.0, cells) ** powers
                 others *= rng.uniform(0.9, 1.1, count) * rng.choice([1, 1, 1, -1], count)
                 point = np.where(rng.random(count) < spread / 3, others, point)
             inside, share = parameters.inside(point), rng.random(count)
