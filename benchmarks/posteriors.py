@@ -73,7 +73,9 @@ def measure(folder):
                 what = f"`mcmc` on NIST's {name}, effective draws a second"
                 yield Result(what, f"{ours:,.0f}", f"emcee {theirs:,.0f}", ours / theirs, TARGET)
         for method in ("mcmc", "hierarchical"):
-            found = coverage(client, method, RUNS)
+            found = coverage(client, method, RUNS, draws=1000)
             shares = ", ".join(f"{own:.1%}" for own in found)
-            what = f"`{method}`: how often three 90% intervals hold the truth, in {RUNS:,} runs"
+            what = (
+                f"`{method}`: how often three 90% intervals hold the truth, in {RUNS:,} short runs"
+            )
             yield Result(what, shares, "90%", 1 - abs(found / 0.9 - 1).max(), 0.97)

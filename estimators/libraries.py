@@ -9,6 +9,7 @@ Library = Literal[
     "sklearn.cluster",
     "sklearn.cross_decomposition",
     "sklearn.decomposition",
+    "sklearn.mixture",
     "sklearn.neural_network",
     "sklearn.svm",
 ]

@@ -14,18 +14,18 @@ from scipy import special
 
 from estimators.arrays import Floats
 from estimators.compiled import entry, inline
-from estimators.fits import mixture
+from estimators.fits.library import guarded
 from estimators.fits.posterior.density import Model, log_density, room_for
 from estimators.fits.posterior.landscape import Landscape
 from estimators.fits.posterior.target import Target
-from estimators.fits.sample import SLICE, Check, Unfittable, pieces
+from estimators.fits.sample import SLICE, Unfittable, pieces
+from estimators.libraries import library
 
 _WARM_UP = 100  # draws a chain
 _ACCEPTED = 0.3  # the share of random walks that the step size is tuned to
 _NUDGE = 1e-3  # standard deviations
 _DEFENCE = 0.1  # the share of a mixture that goes to each safeguard
 _FITTED_DRAWS, _MOST_PARTS = 4000, 16
-_SPREAD = 32  # that draws are scaled to, so that a mixture's floor widens no narrow peak
 
 
 class Proposal(NamedTuple):
@@ -89,21 +89,27 @@ class Proposal(NamedTuple):
             raise np.linalg.LinAlgError
         return Proposal.of(self.weights, found[:, -1], roots, self.dofs)
 
-    def refitted(self, places: Floats, parts: int, check: Check) -> Proposal:
+    def refitted(self, places: Floats, parts: int) -> Proposal:
         """A mixture fitted to draws, with this one as its defence against what they missed."""
         places, count = places[:: -(-len(places) // _FITTED_DRAWS)], places.shape[1]
         parts = min(parts, len(np.unique(places[:, 0])) // (20 + 5 * count))
-        with suppress(Unfittable, np.linalg.LinAlgError):
+        with suppress(Unfittable, np.linalg.LinAlgError), guarded():
             centre = places.mean(axis=0)
             white = (places - centre) @ self.whitenings[0].T
-            root = np.linalg.cholesky(white.T @ white / len(white)) / _SPREAD
+            root = np.linalg.cholesky(white.T @ white / len(white))
             white, root = np.linalg.solve(root, white.T).T, self.roots[0] @ root
-            found = mixture.fit(white, max(parts, 1), "full", False, 1, 0, check, rough=True)
+            found = (
+                library("sklearn.mixture")
+                .GaussianMixture(
+                    max(parts, 1), reg_covar=1e-9, tol=0.01, max_iter=30, random_state=0
+                )
+                .fit(white)
+            )
             return Proposal.of(
-                found.weights,
-                centre + found.scaling.undone(found.means) @ root.T,
-                root @ np.linalg.cholesky(found.scaled_covs),
-                np.full(len(found.weights), 3.0 + count),
+                found.weights_,
+                centre + found.means_ @ root.T,
+                root @ np.linalg.cholesky(found.covariances_),
+                np.full(len(found.weights_), 3.0 + count),
             ).beside(self, _DEFENCE)
         return self
 
@@ -245,7 +251,7 @@ class Chains:
     def adapt(self) -> None:
         if self.trail.size:
             self._parts = min(2 * self._parts, _MOST_PARTS)
-            self.proposal = self._first.refitted(self.places, self._parts, self.chart.check)
+            self.proposal = self._first.refitted(self.places, self._parts)
 
     def run(self, kept: int, steps: int) -> Floats:
         """Parameters × chains × kept draws."""
