@@ -19,8 +19,8 @@ from tests.test_posteriors import coverage
 
 MODELS = "Misra1a Chwirut2 Kirby2 Gauss1 Thurber MGH10 Bennett5"
 REPEATS, TARGET = 5, 10
-WALKERS, BURN_IN, STEPS = 32, 500, 3000
-RUNS = 400
+WALKERS, BURN_IN, STEPS = 32, 2000, 10_000
+RUNS = 1000
 
 
 def effective(chain):
@@ -73,9 +73,7 @@ def measure(folder):
                 what = f"`mcmc` on NIST's {name}, effective draws a second"
                 yield Result(what, f"{ours:,.0f}", f"emcee {theirs:,.0f}", ours / theirs, TARGET)
         for method in ("mcmc", "hierarchical"):
-            found = coverage(client, method, RUNS, draws=1000)
+            found = coverage(client, method, RUNS)
             shares = ", ".join(f"{own:.1%}" for own in found)
-            what = (
-                f"`{method}`: how often three 90% intervals hold the truth, in {RUNS:,} short runs"
-            )
-            yield Result(what, shares, "90%", 1 - abs(found / 0.9 - 1).max(), 0.95)
+            what = f"`{method}`: how often three 90% intervals hold the truth, in {RUNS:,} runs"
+            yield Result(what, shares, "90%", 1 - abs(found / 0.9 - 1).max(), 0.97)
