@@ -53,7 +53,7 @@ def warm_up(settings: Settings, presets_only: bool = False) -> None:
     with compiled.on_compile(lambda: _log.info(notice)):
         for kind in [KINDS["level"]] if presets_only else KINDS.values():
             for model in kind.rehearsals:
-                _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf))
+                _rehearse(Engine(parse_spec(model)), Budget(settings, math.inf), not presets_only)
         for spec in [] if presets_only else [*FIT_KINDS.values(), *POSTERIORS.values()]:
             for fit in spec.rehearsals:
                 _rehearse_fit(parse_fit(fit))
@@ -66,7 +66,7 @@ def _rehearse_fit(spec: FitSpec) -> None:
         spec.fit(sample, lambda: None)
 
 
-def _rehearse(engine: Engine, budget: Budget) -> None:
+def _rehearse(engine: Engine, budget: Budget, in_fleets: bool) -> None:
     names, rng = engine.names, np.random.default_rng(0)
     # Small whole numbers are readings that every family takes.
     values = rng.integers(0, 9, (20, len(names.channels))).astype(np.float64)
@@ -75,7 +75,7 @@ def _rehearse(engine: Engine, budget: Budget) -> None:
     start, sift = engine.filter.start(), Sieve(names, len(rows), 10).pick
     carry = engine.replay(start, [rows], budget, True, engine.spec.smooths, sift=sift).carry
     engine.filter.describe(onward(engine, carry, SECOND, 1, budget, LEVEL).carry)
-    if (packed := crowds.packed(engine.filter)) is not None:
+    if in_fleets and (packed := crowds.packed(engine.filter)) is not None:
         words = sparse.pack(np.frombuffer(carry.to_bytes(), np.int64).copy())
         sparse.unpack(words)
         first = sparse.record_starts(words, 1, 0)
