@@ -36,6 +36,7 @@ def estimand(modes, P, y):
             True,
             5.0,
             np.zeros(len(labels.states + labels.channels), bool),
+            None,
         )
     )
     block = Block(np.arange(ROWS), y, np.empty((0, m)), np.empty((ROWS, 0)))

@@ -248,8 +248,8 @@ class Sessions:
         head, settings = slot.head or await self.settled(slot), self.settings
         if post.upload.small:
             intake, added, posted = await self._lockstep.run(self._at_once(post, head))
-            # Meanwhile, the commit that it builds on may have failed.
-            if posted and slot.head is head:
+            # Meanwhile the commit that it builds on may have failed, or others used learning's time.
+            if added and posted and slot.head is head and not self.upkeep.waits_for(added):
                 return posted
             if added and not self.store.shared and learning.is_brief(added.change.snapshot):
                 old = await self.settled(slot)
@@ -274,8 +274,8 @@ class Sessions:
             added = timeline.append(head, arrival, hurried)
         except Overdue:
             added = None
-        if added is None or self.upkeep.waits_for(added):
-            return intake, added, None
+        if added is None:
+            return intake, None, None
         yield
         return intake, added, post.answered(intake, head, len(arrival.rows), added, self.settings)
 
