@@ -248,7 +248,7 @@ class Sessions:
         head, settings = slot.head or await self.settled(slot), self.settings
         if post.upload.small:
             intake, added, posted = await self._lockstep.run(self._at_once(post, head))
-            # Meanwhile the commit that it builds on may have failed, or others used learning's time.
+            # Meanwhile the commit that it builds on may have failed, or learning's time run out.
             if added and posted and slot.head is head and not self.upkeep.waits_for(added):
                 return posted
             if added and not self.store.shared and learning.is_brief(added.change.snapshot):
