@@ -40,7 +40,7 @@ pins:
 	@touch $@
 
 # Bytecode would take half of the install's time, so it is made while the filters compile.
-.venv/%.ready: requirements/%.txt pyproject.toml | .venv/created
+.venv/%.ready: requirements/%.txt pyproject.toml .venv/created
 	@echo "Installing the pinned packages of $< into .venv"
 	@$(PIP) --no-deps --no-compile --requirement $<
 	@$(PIP) --no-deps --editable .
